@@ -1,0 +1,10 @@
+//! Facts about the host as this process sees it, and control of the calling thread.
+
+mod cpus;
+mod memory;
+mod thread_name;
+
+pub use cpus::{allowed_cpus, cpu_count, pin_to, pin_to_set};
+pub(crate) use memory::SHM_DIR;
+pub use memory::{Memory, memory, shm_free};
+pub use thread_name::{set_thread_name, thread_name};

@@ -1,0 +1,23 @@
+//! The parts of corelane that run on a core. Programs use them through the `corelane` crate.
+//!
+//! - [`host`]: CPUs, memory and thread names.
+//! - [`queue`]: the shared-memory queue.
+//! - `segment`: shared-memory files, their mappings, and the leases that prove a holder alive.
+//! - `crash`: the points at which a test build can kill or stop its own process.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+compile_error!("corelane needs 64-bit Linux");
+
+#[cfg(feature = "crash-points")]
+pub mod crash;
+#[cfg(not(feature = "crash-points"))]
+mod crash {
+    #[inline(always)]
+    pub(crate) fn point() {}
+}
+mod error;
+pub mod host;
+pub mod queue;
+mod segment;
+
+pub use error::{Error, ErrorKind};

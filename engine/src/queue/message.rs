@@ -1,0 +1,205 @@
+//! A received message, read where it lies: borrowed from its receiver, or owned.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::thread::panicking;
+
+use bytemuck::AnyBitPattern;
+
+use super::member::Member;
+use super::ring::{Ring, Taken};
+use super::{CastError, Receiver, Role};
+
+/// A message that a [`Receiver`] holds. It derefs to its bytes.
+///
+/// Dropping it releases it. It is handed out again instead if its process dies, if its thread
+/// panics, or if it is [given back](Self::give_back). Several can be held and dropped in any order,
+/// but the space behind the oldest is not reused until that one goes.
+///
+/// ```
+/// # use corelane_engine as corelane;
+/// # use corelane::queue::{Capacity, Queue};
+/// # let queue = Queue::anonymous(Capacity::new(16, 4096))?;
+/// queue.sender()?.send(b"job")?;
+/// let receiver = queue.receiver()?.with_explicit_ack();
+/// drop(receiver.recv()?); // not acknowledged, so it comes again
+///
+/// let message = receiver.recv()?;
+/// assert_eq!((&message[..], message.deliveries()), (&b"job"[..], 2));
+/// message.ack();
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Message<'a> {
+    receiver: &'a Receiver,
+    taken: Taken,
+    on_drop: OnDrop,
+}
+
+/// A [`Message`] that may outlive its receiver and move between threads. Its bytes still lie in the
+/// queue, and it behaves in the same way.
+pub struct OwnedMessage {
+    member: Arc<Member>,
+    taken: Taken,
+    on_drop: OnDrop,
+}
+
+#[derive(Clone, Copy)]
+enum OnDrop {
+    ReleaseUnlessPanicking,
+    /// For a message that a destructor takes while its thread is already panicking.
+    Release,
+    GiveBackUnlessAcked,
+}
+
+impl<'a> Message<'a> {
+    #[inline(always)]
+    pub(super) fn new(receiver: &'a Receiver, taken: Taken) -> Self {
+        let on_drop = if receiver.needs_ack {
+            OnDrop::GiveBackUnlessAcked
+        } else if panicking() {
+            OnDrop::Release
+        } else {
+            OnDrop::ReleaseUnlessPanicking
+        };
+        Self { receiver, taken, on_drop }
+    }
+
+    /// Detaches the message from its receiver's lifetime, with no copy.
+    ///
+    /// ```
+    /// # use corelane_engine as corelane;
+    /// # use corelane::queue::{Capacity, Queue};
+    /// # let queue = Queue::anonymous(Capacity::new(16, 4096))?;
+    /// queue.sender()?.send(b"job")?;
+    /// let message = queue.receiver()?.recv()?.into_owned();
+    /// assert_eq!(std::thread::spawn(move || message.len()).join().unwrap(), 3);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn into_owned(self) -> OwnedMessage {
+        let Self { receiver, taken, on_drop } = *ManuallyDrop::new(self);
+        if !receiver.origin.is_inherited() {
+            let ring = receiver.taker.ring();
+            ring.slot(Role::Receiver, receiver.taker.me()).owned.add(1);
+            ring.mark_owned(taken.seq);
+            receiver.taker.count_borrowed(-1);
+        }
+        OwnedMessage { member: receiver.member.clone(), taken, on_drop }
+    }
+
+    /// Gives back a message that nobody has seen, so that its delivery does not count.
+    pub(super) fn put_back(self) {
+        ManuallyDrop::new(self).finish(Ring::put_back);
+    }
+
+    #[inline(always)]
+    fn ring(&self) -> Option<&Ring> {
+        (!self.receiver.origin.is_inherited()).then(|| self.receiver.taker.ring())
+    }
+
+    #[inline(always)]
+    fn finish(&self, let_go: impl FnOnce(&Ring, u64)) {
+        if let Some(ring) = self.ring() {
+            let_go(ring, self.taken.seq);
+            self.receiver.taker.count_borrowed(-1);
+        }
+    }
+}
+
+impl OwnedMessage {
+    fn ring(&self) -> Option<&Ring> {
+        (!self.member.origin().is_inherited()).then_some(&self.member.ring)
+    }
+
+    fn finish(&self, let_go: impl FnOnce(&Ring, u64)) {
+        if let Some(ring) = self.ring() {
+            let_go(ring, self.taken.seq);
+            ring.slot(Role::Receiver, self.member.slot).owned.add(1u64.wrapping_neg());
+        }
+    }
+}
+
+/// What both kinds of message can do.
+macro_rules! message_methods {
+    ($kind:ty) => {
+        impl $kind {
+            /// How often the message has been handed out, this time included. It stops at 4,095.
+            #[inline]
+            pub fn deliveries(&self) -> u32 {
+                self.taken.deliveries
+            }
+
+            /// Declares the message done. It is never handed out again, whatever happens to this
+            /// process, and its bytes stay readable until it is dropped.
+            #[inline]
+            pub fn ack(&self) {
+                if let Some(ring) = self.ring() {
+                    ring.acknowledge(self.taken.seq);
+                }
+            }
+
+            /// Has the message handed out again, ahead of newer ones, unless it was acknowledged.
+            pub fn give_back(mut self) {
+                self.on_drop = OnDrop::GiveBackUnlessAcked;
+            }
+
+            /// The bytes as one plain-data value.
+            #[inline]
+            pub fn value<T: AnyBitPattern>(&self) -> Result<&T, CastError> {
+                bytemuck::try_from_bytes(self)
+                    .map_err(|cause| CastError::new::<T>(self.len(), cause))
+            }
+
+            /// The bytes as a slice of plain-data values.
+            #[inline]
+            pub fn values<T: AnyBitPattern>(&self) -> Result<&[T], CastError> {
+                bytemuck::try_cast_slice(self)
+                    .map_err(|cause| CastError::new::<[T]>(self.len(), cause))
+            }
+        }
+
+        impl Deref for $kind {
+            type Target = [u8];
+
+            #[inline(always)]
+            fn deref(&self) -> &[u8] {
+                // SAFETY: the message is held, and its receiver's member keeps the ring mapped and
+                // the slot occupied, until `self` is gone.
+                unsafe { self.taken.payload.bytes() }
+            }
+        }
+
+        impl AsRef<[u8]> for $kind {
+            #[inline]
+            fn as_ref(&self) -> &[u8] {
+                self
+            }
+        }
+
+        impl Drop for $kind {
+            #[inline(always)]
+            fn drop(&mut self) {
+                let releases = match self.on_drop {
+                    OnDrop::ReleaseUnlessPanicking => !panicking(),
+                    OnDrop::Release => true,
+                    OnDrop::GiveBackUnlessAcked => false,
+                };
+                if releases { self.finish(Ring::release) } else { self.finish(Ring::give_back) }
+            }
+        }
+
+        impl fmt::Debug for $kind {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct("Message")
+                    .field("len", &self.len())
+                    .field("deliveries", &self.deliveries())
+                    .finish()
+            }
+        }
+    };
+}
+
+message_methods!(Message<'_>);
+message_methods!(OwnedMessage);

@@ -1,0 +1,223 @@
+//! The receiving handle.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::error::Stop;
+use super::member::Member;
+use super::ring::{NoMessage, Taken, Taker};
+use super::wait::{Attempt, Operation, Patience, Waiter, now_ms};
+use super::{Interrupter, Message, RecvError, RecvTimeoutError, Role, TryRecvError};
+use crate::segment::Origin;
+
+/// Polls in one round of spinning.
+const SPINS: u32 = 64;
+/// This many messages without a wait between them count as a stream.
+const STREAM_LEN: u64 = 3;
+/// The pauses for which a receiver that has caught up with a stream leaves the sender's cache lines
+/// alone. Polling them would make the sender fetch them back for every message.
+const STREAM_PAUSES: u32 = 32;
+
+/// Takes messages out of a queue. It can move between threads; each thread that receives needs its
+/// own. Each message goes to one receiver.
+///
+/// ```
+/// # use corelane_engine as corelane;
+/// use corelane::queue::{Capacity, Queue, RecvError};
+///
+/// let queue = Queue::anonymous(Capacity::new(16, 4096))?;
+/// queue.sender()?.send_batch(["one", "two"])?;
+/// queue.close()?;
+///
+/// let receiver = queue.receiver()?;
+/// let (one, two) = (receiver.recv()?, receiver.recv()?); // both are read where they lie
+/// assert_eq!((&one[..], &two[..]), (&b"one"[..], &b"two"[..]));
+/// assert_eq!(receiver.recv().unwrap_err(), RecvError::Closed);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Receiver {
+    pub(super) taker: Taker,
+    /// A copy of the member's, one pointer nearer.
+    pub(super) origin: Origin,
+    pub(super) needs_ack: bool,
+    ends_with_senders: bool,
+    patrolled_at_ms: Cell<u64>,
+    /// The cursor at the start of the last wait.
+    waited_at: Cell<u64>,
+    waiter: Waiter,
+    /// Shared with owned messages, which keep the slot.
+    pub(super) member: Arc<Member>,
+}
+
+impl Receiver {
+    pub(super) fn new(member: Member) -> Self {
+        Self {
+            taker: Taker::new(member.ring.clone(), member.slot),
+            origin: member.origin(),
+            needs_ack: false,
+            ends_with_senders: false,
+            patrolled_at_ms: Cell::new(0),
+            waited_at: Cell::new(0),
+            waiter: Waiter::default(),
+            member: Arc::new(member),
+        }
+    }
+
+    /// Makes dropping a message give it back, unless [`Message::ack`] was called. An early return
+    /// through `?` then loses nothing.
+    #[must_use]
+    pub fn with_explicit_ack(mut self) -> Self {
+        self.needs_ack = true;
+        self
+    }
+
+    /// Makes receives fail with `NoSenders` once the queue has had a sender, all senders have been
+    /// dropped or have died, and nothing is left. Unlike closing, that ends if a new one arrives.
+    #[must_use]
+    pub fn until_senders_leave(mut self) -> Self {
+        self.ends_with_senders = true;
+        self
+    }
+
+    /// A way for another thread to end this receiver's waits.
+    pub fn interrupter(&self) -> Interrupter {
+        Interrupter::of(&self.member)
+    }
+
+    /// Takes the next message, waiting for one.
+    #[inline]
+    pub fn recv(&self) -> Result<Message<'_>, RecvError> {
+        self.take(Patience::ENDLESS).map_err(RecvError::from_stop)
+    }
+
+    /// As [`Self::recv`], without waiting.
+    #[inline]
+    pub fn try_recv(&self) -> Result<Message<'_>, TryRecvError> {
+        self.take(Patience::None).map_err(TryRecvError::from_stop)
+    }
+
+    /// As [`Self::recv`], waiting for at most `timeout`.
+    #[inline]
+    pub fn recv_timeout(&self, timeout: Duration) -> Result<Message<'_>, RecvTimeoutError> {
+        self.take(Patience::For(timeout)).map_err(RecvTimeoutError::from_stop)
+    }
+
+    #[inline(always)]
+    pub(super) fn take(&self, patience: Patience) -> Result<Message<'_>, Stop> {
+        if !self.origin.is_inherited() {
+            self.watch_the_others();
+            if let Some(taken) = self.taker.take_quickly() {
+                return Ok(Message::new(self, taken));
+            }
+        }
+        self.take_slowly(patience).map(|taken| Message::new(self, taken))
+    }
+
+    #[cold]
+    fn take_slowly(&self, patience: Patience) -> Result<Taken, Stop> {
+        self.waiter.run(&self.member, patience, Taking { receiver: self, obstacle: None })
+    }
+
+    /// A receiver that is never idle must still notice that another has died with a message.
+    #[inline(always)]
+    fn watch_the_others(&self) {
+        if !self.taker.is_alone() {
+            let now_ms = now_ms();
+            if self.patrolled_at_ms.replace(now_ms) != now_ms {
+                self.taker.ring().patrol(self.taker.me(), now_ms);
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receiver").finish_non_exhaustive()
+    }
+}
+
+/// The wait for a message.
+struct Taking<'a> {
+    receiver: &'a Receiver,
+    obstacle: Option<u64>,
+}
+
+impl Taking<'_> {
+    /// Takes what the departed senders left, and then treats the queue as if it were closed.
+    #[cold]
+    fn take_leftovers(&self) -> Result<Taken, NoMessage> {
+        let taker = &self.receiver.taker;
+        match taker.take() {
+            Err(NoMessage::Empty) => taker.check_drained().and_then(|()| taker.take()),
+            other => other,
+        }
+    }
+}
+
+impl Operation for Taking<'_> {
+    type Output = Taken;
+
+    #[inline(always)]
+    fn attempt(&mut self) -> Attempt<Taken> {
+        let Receiver { taker, ends_with_senders, .. } = self.receiver;
+        self.receiver.watch_the_others();
+        let outcome = match taker.take_quickly().map_or_else(|| taker.take(), Ok) {
+            Err(NoMessage::Empty) if *ends_with_senders && taker.ring().senders_have_gone() => {
+                self.take_leftovers()
+            }
+            outcome => outcome,
+        };
+        let (obstacle, bell) = match outcome {
+            Ok(taken) => return Attempt::Done(Ok(taken)),
+            Err(NoMessage::Empty) => (None, Role::Receiver),
+            Err(NoMessage::Draft(seq)) => (Some(seq), Role::Receiver),
+            Err(NoMessage::Held(seq)) => (Some(seq), Role::Sender),
+            Err(NoMessage::Drained) if taker.ring().is_closing() => {
+                return Attempt::Done(Err(Stop::Closed));
+            }
+            Err(NoMessage::Drained) => return Attempt::Done(Err(Stop::NoSenders)),
+            Err(NoMessage::Damaged(damage)) => return Attempt::Done(Err(damage.into())),
+        };
+        self.obstacle = obstacle;
+        Attempt::Blocked(bell)
+    }
+
+    #[inline(always)]
+    fn spin(&mut self) {
+        let Receiver { taker, waited_at, .. } = self.receiver;
+        if taker.cursor() - waited_at.replace(taker.cursor()) >= STREAM_LEN {
+            (0..STREAM_PAUSES).for_each(|_| std::hint::spin_loop());
+        }
+        let prefetch_payload = taker.prepare();
+        for _ in 0..SPINS {
+            prefetch_payload();
+            if taker.is_promising() {
+                return;
+            }
+            std::hint::spin_loop();
+        }
+    }
+
+    fn check_obstacle(&mut self, will_wait: bool) -> Result<(), Stop> {
+        let Receiver { taker, ends_with_senders, .. } = self.receiver;
+        if *ends_with_senders {
+            taker.ring().look_for_a_sender();
+        }
+        if will_wait && taker.blocks_itself() { Err(Stop::SelfBlocked) } else { Ok(()) }
+    }
+
+    fn obstacle(&self) -> Option<u64> {
+        self.obstacle
+    }
+
+    fn wake_next(&self, succeeded: bool) {
+        let taker = &self.receiver.taker;
+        if succeeded && taker.is_promising() {
+            taker.ring().bell(Role::Receiver).ring();
+        } else if !succeeded && (taker.ring().is_closing() || taker.ring().senders_have_gone()) {
+            taker.ring().ring_both_sides();
+        }
+    }
+}

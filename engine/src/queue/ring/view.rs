@@ -1,0 +1,218 @@
+//! A queue's memory behind safe accessors. All of the ring's pointer arithmetic is here.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::sync::Word;
+use crate::queue::Role;
+use crate::queue::format::{Bell, Entry, Geometry, Header, NARROW, Side, Slot, State};
+
+/// What keeps a ring's memory mapped, and knows who is alive.
+pub(in crate::queue) trait Backing: Send + Sync {
+    /// False only if no living process has the lease of that slot.
+    fn is_leased(&self, role: Role, owner: usize) -> bool;
+}
+
+/// Each handle has a copy, so that the hot paths follow no more pointers than they must.
+#[derive(Clone)]
+pub(in crate::queue) struct Ring {
+    header: NonNull<Header>,
+    entries: NonNull<Word>,
+    states: NonNull<Word>,
+    payloads: NonNull<u8>,
+    index_mask: u64,
+    /// Private, since the accessors rely on it.
+    geometry: Geometry,
+    backing: Arc<dyn Backing>,
+}
+
+// SAFETY: the header and the tables are atomics, payloads are reached only through the unsafe
+// methods of `Span`, and `backing` keeps all of it mapped.
+unsafe impl Send for Ring {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Ring {}
+
+impl Ring {
+    /// # Safety
+    ///
+    /// For as long as `backing` lives, `header` must point to a header, `entries` and `states` to
+    /// `geometry.table_len` words each, and `payloads` to `2 * geometry.ring_len` writable bytes,
+    /// aligned to 64.
+    pub unsafe fn new(
+        geometry: Geometry,
+        header: NonNull<Header>,
+        [entries, states]: [NonNull<Word>; 2],
+        payloads: NonNull<u8>,
+        backing: Arc<dyn Backing>,
+    ) -> Self {
+        Self {
+            header,
+            entries,
+            states,
+            payloads,
+            index_mask: geometry.table_len - 1,
+            geometry,
+            backing,
+        }
+    }
+
+    #[inline(always)]
+    pub fn geometry(&self) -> &Geometry {
+        &self.geometry
+    }
+
+    #[inline(always)]
+    pub(super) fn lap(&self, seq: u64) -> u64 {
+        self.geometry.lap(seq)
+    }
+
+    #[inline(always)]
+    pub fn header(&self) -> &Header {
+        // SAFETY: `new` was promised a header, which holds only atomics, for the life of `backing`.
+        unsafe { self.header.as_ref() }
+    }
+
+    #[inline(always)]
+    pub(super) fn side(&self, role: Role) -> &Side {
+        &self.header().sides[role as usize]
+    }
+
+    /// The bell on which `role` sleeps.
+    #[inline(always)]
+    pub fn bell(&self, role: Role) -> &Bell {
+        &self.side(role).bell.0
+    }
+
+    /// Panics if `owner` is out of range, so one that was read from memory is checked first.
+    #[inline(always)]
+    pub fn slot(&self, role: Role, owner: usize) -> &Slot {
+        &self.header().slots[role as usize][owner]
+    }
+
+    pub(super) fn is_leased(&self, role: Role, owner: usize) -> bool {
+        self.backing.is_leased(role, owner)
+    }
+
+    #[inline(always)]
+    pub(super) fn entry_word(&self, seq: u64) -> &Word {
+        // SAFETY: the mask keeps the index inside the table that `new` was promised.
+        unsafe { self.entries.add((seq & self.index_mask) as usize).as_ref() }
+    }
+
+    #[inline(always)]
+    pub(super) fn state_word(&self, seq: u64) -> &Word {
+        // SAFETY: as in `entry_word`.
+        unsafe { self.states.add((seq & self.index_mask) as usize).as_ref() }
+    }
+
+    #[inline(always)]
+    pub(super) fn entry(&self, seq: u64) -> Entry {
+        Entry(self.entry_word(seq).load())
+    }
+
+    #[inline(always)]
+    pub(super) fn state(&self, seq: u64) -> State {
+        State(self.state_word(seq).load())
+    }
+
+    /// The `len` bytes from position `start`, if they lie inside the ring.
+    #[inline(always)]
+    pub(super) fn span(&self, start: u64, len: u64) -> Option<Span> {
+        let offset = self.geometry.offset(start);
+        (offset < self.geometry.ring_len && len <= self.geometry.ring_len).then(|| Span {
+            // SAFETY: the offset is inside the first of the two views of the ring.
+            start: unsafe { self.payloads.add(offset as usize) },
+            len: len as usize,
+        })
+    }
+
+    /// Asks for the cache line of the payload byte `ahead` bytes past `position`.
+    #[inline(always)]
+    pub(super) fn prefetch_payload<const WRITE: bool>(&self, position: u64, ahead: u64) {
+        let offset = self.geometry.offset(position) + ahead;
+        prefetch::<WRITE, u8>(self.payloads.as_ptr().wrapping_add(offset as usize));
+    }
+
+    /// Records `len` in the last word of the space of a draft that is being truncated.
+    pub(super) fn write_trailer(&self, space: Span, len: usize) {
+        // SAFETY: see `Span::trailer`; `self` keeps the ring mapped.
+        unsafe { space.trailer() }.store(len as u64, std::sync::atomic::Ordering::Relaxed);
+    }
+
+    /// The part of `space` that its trailer says is the message.
+    pub(super) fn read_trailer(&self, space: Span) -> Span {
+        // SAFETY: see `Span::trailer`; `self` keeps the ring mapped.
+        space.truncated(
+            unsafe { space.trailer() }.load(std::sync::atomic::Ordering::Relaxed) as usize
+        )
+    }
+}
+
+/// Bytes inside the payload ring, starting on a word boundary.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::queue) struct Span {
+    start: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: a span is only an address. Its unsafe methods state who may use it.
+unsafe impl Send for Span {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Span {}
+
+impl Span {
+    #[inline(always)]
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    #[inline(always)]
+    pub fn truncated(self, len: usize) -> Self {
+        Self { len: self.len.min(len), ..self }
+    }
+
+    /// # Safety
+    ///
+    /// Throughout `'a` the ring must stay mapped, and the caller must hold this message or draft.
+    #[inline(always)]
+    pub unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: `Ring::span` checked the bounds, and no sender is given space that is held.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::bytes`], for a draft only, and with no other reference to its bytes.
+    #[inline(always)]
+    pub unsafe fn bytes_mut<'a>(self) -> &'a mut [u8] {
+        // SAFETY: `Ring::span` checked the bounds, and nobody else touches an uncommitted draft.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
+    }
+
+    /// # Safety
+    ///
+    /// The ring must stay mapped throughout `'a`.
+    unsafe fn trailer<'a>(self) -> &'a std::sync::atomic::AtomicU64 {
+        let last_word = self.len.saturating_sub(1) & !(NARROW as usize - 1);
+        // SAFETY: the start and the ring's length are multiples of 8, so the word that holds the
+        // last byte is aligned and inside the ring.
+        unsafe { self.start.add(last_word).cast().as_ref() }
+    }
+}
+
+/// Asks for the cache line of `address`, which need not be mapped.
+#[inline(always)]
+pub(super) fn prefetch<const WRITE: bool, T>(address: *const T) {
+    macro_rules! hint {
+        ($instruction:literal) => {
+            // SAFETY: a prefetch never faults, and changes no register, flag or byte.
+            unsafe { std::arch::asm!($instruction, in(reg) address.addr(), options(nostack, nomem, preserves_flags)) }
+        };
+    }
+    cfg_select! {
+        target_arch = "x86_64" => if WRITE { hint!("prefetchw [{}]") } else { hint!("prefetcht0 [{}]") },
+        target_arch = "aarch64" => if WRITE { hint!("prfm pstl1keep, [{}]") } else { hint!("prfm pldl1keep, [{}]") },
+        _ => { let _ = address; }
+    }
+}

@@ -1,0 +1,294 @@
+//! The sending handle.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::time::Duration;
+
+use bytemuck::NoUninit;
+
+use super::error::Stop;
+use super::format::{NARROW, WIDE};
+use super::member::Member;
+use super::ring::{Claim, Claimer, NoClaim};
+use super::wait::{Attempt, Operation, Patience, Waiter};
+use super::{Draft, Interrupter, Role, SendError, SendTimeoutError, TrySendError};
+
+/// Payloads of this length and more start on a cache line.
+const WIDE_FROM: usize = 1024;
+/// Polls in one round of spinning.
+const SPINS: u32 = 64;
+
+/// Puts messages into a queue. It can move between threads; each thread that sends needs its own.
+///
+/// A message is accepted when the call returns. Each way to send has a form that waits for room,
+/// a `try_` form that does not, and a `_timeout` form.
+///
+/// ```
+/// # use corelane_engine as corelane;
+/// use corelane::queue::{Capacity, Queue, TrySendError};
+///
+/// let queue = Queue::anonymous(Capacity::new(2, 4096))?;
+/// let mut sender = queue.sender()?;
+/// sender.send(b"copied in")?;
+/// sender.send_with(1000, |payload| payload.fill(7))?; // written in place
+/// assert_eq!(sender.try_send(b"one too many"), Err(TrySendError::Full));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Sender {
+    pub(super) claimer: Claimer,
+    /// The claim of a [`Draft`]. If one is found here, the draft was forgotten.
+    pub(super) open: Option<Claim>,
+    wide_from: usize,
+    waiter: Waiter,
+    pub(super) member: Member,
+}
+
+impl Sender {
+    pub(super) fn new(member: Member) -> Self {
+        let claimer = Claimer::new(member.ring.clone(), member.slot);
+        Self { claimer, open: None, wide_from: WIDE_FROM, waiter: Waiter::default(), member }
+    }
+
+    /// Aligns every payload to 64 bytes. Otherwise those under 1 KiB are aligned to 8.
+    #[must_use]
+    pub fn with_cache_line_alignment(mut self) -> Self {
+        self.wide_from = 0;
+        self
+    }
+
+    /// A way for another thread to end this sender's waits.
+    pub fn interrupter(&self) -> Interrupter {
+        Interrupter::of(&self.member)
+    }
+
+    /// Copies a message in, waiting for room.
+    #[inline]
+    pub fn send(&mut self, message: &[u8]) -> Result<(), SendError> {
+        self.copy(message, Patience::ENDLESS).map_err(SendError::from_stop)
+    }
+
+    /// As [`Self::send`], without waiting.
+    #[inline]
+    pub fn try_send(&mut self, message: &[u8]) -> Result<(), TrySendError> {
+        self.copy(message, Patience::None).map_err(TrySendError::from_stop)
+    }
+
+    /// As [`Self::send`], waiting for at most `timeout`.
+    #[inline]
+    pub fn send_timeout(
+        &mut self,
+        message: &[u8],
+        timeout: Duration,
+    ) -> Result<(), SendTimeoutError> {
+        self.copy(message, Patience::For(timeout)).map_err(SendTimeoutError::from_stop)
+    }
+
+    /// Sends `len` bytes that `fill` writes in place, waiting for room.
+    ///
+    /// The bytes start out as whatever earlier messages left there. If `fill` panics, nothing is sent.
+    #[inline]
+    pub fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), SendError> {
+        self.write(len, false, Patience::ENDLESS, fill).map_err(SendError::from_stop)
+    }
+
+    /// As [`Self::send_with`], without waiting.
+    #[inline]
+    pub fn try_send_with(
+        &mut self,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), TrySendError> {
+        self.write(len, false, Patience::None, fill).map_err(TrySendError::from_stop)
+    }
+
+    /// As [`Self::send_with`], waiting for at most `timeout`.
+    #[inline]
+    pub fn send_with_timeout(
+        &mut self,
+        len: usize,
+        timeout: Duration,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), SendTimeoutError> {
+        self.write(len, false, Patience::For(timeout), fill).map_err(SendTimeoutError::from_stop)
+    }
+
+    /// Sends a plain-data value, aligned as its type needs (up to 64), waiting for room.
+    ///
+    /// ```
+    /// # use corelane_engine as corelane;
+    /// # use corelane::queue::{Capacity, Queue};
+    /// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    /// #[repr(C)]
+    /// struct Tick { price: f64, size: u64 }
+    ///
+    /// # let queue = Queue::anonymous(Capacity::new(16, 4096))?;
+    /// # let (mut sender, receiver) = (queue.sender()?, queue.receiver()?);
+    /// sender.send_value(&Tick { price: 1.25, size: 300 })?;
+    /// assert_eq!(receiver.recv()?.value::<Tick>()?.size, 300);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline]
+    pub fn send_value<T: NoUninit>(&mut self, value: &T) -> Result<(), SendError> {
+        self.copy_value(value, Patience::ENDLESS).map_err(SendError::from_stop)
+    }
+
+    /// As [`Self::send_value`], without waiting.
+    #[inline]
+    pub fn try_send_value<T: NoUninit>(&mut self, value: &T) -> Result<(), TrySendError> {
+        self.copy_value(value, Patience::None).map_err(TrySendError::from_stop)
+    }
+
+    /// As [`Self::send_value`], waiting for at most `timeout`.
+    #[inline]
+    pub fn send_value_timeout<T: NoUninit>(
+        &mut self,
+        value: &T,
+        timeout: Duration,
+    ) -> Result<(), SendTimeoutError> {
+        self.copy_value(value, Patience::For(timeout)).map_err(SendTimeoutError::from_stop)
+    }
+
+    /// Reserves `max_len` bytes and this message's place in the order, waiting for room.
+    #[inline]
+    pub fn reserve(&mut self, max_len: usize) -> Result<Draft<'_>, SendError> {
+        self.draft(max_len, Patience::ENDLESS).map_err(SendError::from_stop)
+    }
+
+    /// As [`Self::reserve`], without waiting.
+    #[inline]
+    pub fn try_reserve(&mut self, max_len: usize) -> Result<Draft<'_>, TrySendError> {
+        self.draft(max_len, Patience::None).map_err(TrySendError::from_stop)
+    }
+
+    /// As [`Self::reserve`], waiting for at most `timeout`.
+    #[inline]
+    pub fn reserve_timeout(
+        &mut self,
+        max_len: usize,
+        timeout: Duration,
+    ) -> Result<Draft<'_>, SendTimeoutError> {
+        self.draft(max_len, Patience::For(timeout)).map_err(SendTimeoutError::from_stop)
+    }
+
+    #[inline(always)]
+    pub(super) fn copy(&mut self, message: &[u8], patience: Patience) -> Result<(), Stop> {
+        self.write(message.len(), false, patience, |payload| payload.copy_from_slice(message))
+    }
+
+    #[inline(always)]
+    fn copy_value<T: NoUninit>(&mut self, value: &T, patience: Patience) -> Result<(), Stop> {
+        const { assert!(align_of::<T>() as u64 <= WIDE, "a payload is aligned to at most 64 bytes") };
+        let wide = align_of::<T>() as u64 > NARROW;
+        self.write(size_of::<T>(), wide, patience, |payload| {
+            payload.copy_from_slice(bytemuck::bytes_of(value))
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn write(
+        &mut self,
+        len: usize,
+        wide: bool,
+        patience: Patience,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Stop> {
+        struct AbortOnPanic<'a>(&'a Sender, Claim);
+        impl Drop for AbortOnPanic<'_> {
+            fn drop(&mut self) {
+                self.0.abort(self.1);
+            }
+        }
+
+        let claim = self.claim(len, wide, patience)?;
+        let guard = AbortOnPanic(self, claim);
+        // SAFETY: the claim was just made and lasts until `fill` is done, and `self` keeps the ring mapped.
+        fill(unsafe { claim.space.truncated(len).bytes_mut() });
+        std::mem::forget(guard);
+        self.claimer.commit(claim, len);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn draft(&mut self, max_len: usize, patience: Patience) -> Result<Draft<'_>, Stop> {
+        let claim = self.claim(max_len, false, patience)?;
+        self.claimer.announce(claim);
+        self.open = Some(claim);
+        Ok(Draft::new(self, claim.space.truncated(max_len)))
+    }
+
+    pub(super) fn abort(&self, claim: Claim) {
+        if !self.member.origin().is_inherited() {
+            self.claimer.abort(claim);
+        }
+    }
+
+    #[inline(always)]
+    fn claim(&mut self, len: usize, wide: bool, patience: Patience) -> Result<Claim, Stop> {
+        let wide = wide || len >= self.wide_from;
+        if self.open.is_none()
+            && !self.member.origin().is_inherited()
+            && let Some(claim) = self.claimer.claim_quickly(len as u64, wide)
+        {
+            return Ok(claim);
+        }
+        self.claim_slowly(len, wide, patience)
+    }
+
+    #[cold]
+    fn claim_slowly(&mut self, len: usize, wide: bool, patience: Patience) -> Result<Claim, Stop> {
+        if let Some(forgotten) = self.open.take() {
+            self.abort(forgotten);
+        }
+        self.waiter.run(&self.member, patience, Claiming { claimer: &mut self.claimer, len, wide })
+    }
+}
+
+impl fmt::Debug for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").finish_non_exhaustive()
+    }
+}
+
+/// The wait for room.
+struct Claiming<'a> {
+    claimer: &'a mut Claimer,
+    len: usize,
+    wide: bool,
+}
+
+impl Operation for Claiming<'_> {
+    type Output = Claim;
+
+    fn attempt(&mut self) -> Attempt<Claim> {
+        let (len, capacity) = (self.len, self.claimer.ring().geometry().bytes as usize);
+        if len > capacity {
+            return Attempt::Done(Err(Stop::TooLarge { len, capacity }));
+        }
+        Attempt::Done(match self.claimer.claim(len as u64, self.wide) {
+            Ok(claim) => Ok(claim),
+            Err(NoClaim::Full) => return Attempt::Blocked(Role::Sender),
+            Err(NoClaim::Closed) => Err(Stop::Closed),
+            Err(NoClaim::Damaged(damage)) => Err(damage.into()),
+        })
+    }
+
+    fn spin(&mut self) {
+        (0..SPINS)
+            .take_while(|_| !self.claimer.is_promising())
+            .for_each(|_| std::hint::spin_loop());
+    }
+
+    fn check_obstacle(&mut self, _will_wait: bool) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    fn obstacle(&self) -> Option<u64> {
+        Some(self.claimer.obstacle())
+    }
+
+    fn wake_next(&self, succeeded: bool) {
+        if succeeded {
+            self.claimer.ring().bell(Role::Sender).ring();
+        }
+    }
+}

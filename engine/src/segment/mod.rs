@@ -1,0 +1,48 @@
+//! Shared memory: files that exist whole or not at all, their mappings, and leases on them.
+
+mod access;
+pub(crate) mod anonymous;
+mod fork;
+mod lease;
+mod mapping;
+pub(crate) mod named;
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+
+use bytesize::ByteSize;
+use rustix::fs::{FallocateFlags, fallocate};
+
+pub(crate) use access::check_owner;
+pub(crate) use fork::Origin;
+pub(crate) use lease::{Lease, is_leased};
+pub(crate) use mapping::Mapping;
+
+use crate::{Error, ErrorKind, crash, host};
+
+/// Sets the access rights and the size of a new file, and backs every page of it.
+fn reserve(file: &File, len: u64, group: Option<&str>) -> Result<(), Error> {
+    access::grant(file, group)?;
+    // Past a cgroup's limit `fallocate` does not fail: it calls the OOM killer.
+    let available = host::memory()?.available;
+    check_room(len, available, "the host or this cgroup", "raise the memory limit")?;
+    crash::point();
+    rustix::io::retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, len))
+        .map_err(|e| Error::os(format_args!("reserving {}", ByteSize(len)), e))
+}
+
+fn check_room(needed: u64, free: u64, place: &str, cure: &str) -> Result<(), Error> {
+    if needed <= free {
+        return Ok(());
+    }
+    let (needed, free) = (ByteSize(needed), ByteSize(free));
+    Err(Error::new(
+        ErrorKind::NoRoom,
+        format_args!("it needs {needed} and {place} has {free} free; lower its capacity or {cure}"),
+    ))
+}
+
+/// A path that leads to an open file, whether or not the file has a name.
+fn path_of(file: &File) -> String {
+    format!("/proc/thread-self/fd/{}", file.as_raw_fd())
+}
