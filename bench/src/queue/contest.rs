@@ -1,0 +1,207 @@
+//! One event: starts every entrant's processes, then has the entrants take turns in short rounds.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use corelane::queue::Capacity;
+use indicatif::ProgressBar;
+
+use super::Options;
+use super::case::{Discipline, Event, show_bytes};
+use super::meeting::Meeting;
+use super::sequence::Tally;
+use super::worker::{Job, Outcome, Turn};
+use crate::Role;
+use crate::child::Dialogue;
+use crate::contestants::{Contestant, Lane, Lease, Needs, Task, Transport};
+use crate::scratch::Scratch;
+use crate::shared_file::SharedFile;
+
+/// How long past its turn a worker may stay silent.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// An event, and what it is run with.
+pub struct Contest<'a> {
+    pub event: Event,
+    pub options: &'a Options,
+    pub cpus: &'a [usize],
+    pub capacity: Capacity,
+    pub scratch: &'a Scratch,
+}
+
+/// What one contestant did in one event with one buffer size.
+pub struct Entry {
+    pub event: Event,
+    pub contestant: Contestant,
+    pub buffer_bytes: usize,
+    pub rounds: Vec<Round>,
+}
+
+/// One measured turn.
+pub struct Round {
+    /// Messages that were received and checked.
+    pub messages: u64,
+    /// From the common start until the last worker was done.
+    pub elapsed_ns: u64,
+    /// Each latency in nanoseconds, with its count.
+    pub latencies: Vec<(u64, u64)>,
+    /// A cache line's round trip before and after, unless the first two workers share a CPU.
+    pub probes_ns: Option<[u64; 2]>,
+}
+
+/// An entrant's processes, which sleep between their turns.
+struct Team {
+    entry: Entry,
+    // The workers come first, so that they are gone before their files are removed.
+    workers: Vec<Dialogue>,
+    _leases: Vec<Lease>,
+}
+
+impl Contest<'_> {
+    /// Runs all rounds, with one step of `progress` for each.
+    pub fn run(&self, progress: &ProgressBar) -> Result<Vec<Entry>> {
+        let mut teams = Vec::new();
+        for &contestant in Contestant::value_variants()
+            .iter()
+            .filter(|&&contestant| self.options.admits(contestant))
+        {
+            for lane in self.lanes_to_try(contestant) {
+                let buffer_bytes = lane.buffer_bytes;
+                teams.extend(
+                    self.enter(contestant, lane)
+                        .with_context(|| entrant(contestant, buffer_bytes))?,
+                );
+            }
+        }
+        // Where workers share CPUs, a turn has to span many time slices.
+        let measured = self.options.round_time * if self.needs().crowded { 3 } else { 1 };
+        for round in 0..self.options.rounds {
+            // The first warm-up also faults the buffers in. Later ones refill the caches after the others' turns.
+            let warm_up = if round == 0 { measured * 3 } else { measured / 4 };
+            fastrand::shuffle(&mut teams);
+            for team in &mut teams {
+                let outcome = team.take_turn(Turn { warm_up, measured });
+                outcome.with_context(|| entrant(team.entry.contestant, team.entry.buffer_bytes))?;
+            }
+            progress.inc(1);
+        }
+        let mut entries: Vec<_> = teams.into_iter().map(|team| team.entry).collect();
+        entries.sort_by_key(|entry| (entry.contestant, entry.buffer_bytes));
+        Ok(entries)
+    }
+
+    /// On two CPUs, each gets a sender and a receiver, so that the two handles of a side really run at once.
+    fn cpu_of(&self, worker: usize) -> usize {
+        let turn = if self.cpus.len() == 2 { worker + worker / 2 } else { worker };
+        self.cpus[turn % self.cpus.len()]
+    }
+
+    fn needs(&self) -> Needs {
+        let Event { discipline, size } = self.event;
+        let cpus: BTreeSet<_> =
+            (0..discipline.workers()).map(|worker| self.cpu_of(worker)).collect();
+        Needs {
+            max_len: size.max,
+            mixed_lengths: size.is_mixed(),
+            many_to_many: matches!(discipline, Discipline::IdleHandles | Discipline::TwoByTwo),
+            sleeping: discipline == Discipline::Sleeping,
+            streaming: !discipline.is_timed(),
+            crowded: cpus.len() < discipline.workers(),
+        }
+    }
+
+    fn lanes_to_try(&self, contestant: Contestant) -> Vec<Lane> {
+        let lane = |buffer_bytes| Lane {
+            needs: self.needs(),
+            buffer_bytes,
+            buffer_messages: self.capacity.messages(),
+            address: String::new(),
+        };
+        if contestant == Contestant::Corelane {
+            return vec![lane(self.capacity.bytes())];
+        }
+        let buffers = self.options.buffers(self.event.discipline).iter().copied();
+        buffers.filter(|&bytes| bytes >= 2 * self.event.size.max).map(lane).collect()
+    }
+
+    /// Starts a team, unless the transport cannot run the event on such a lane.
+    fn enter(&self, contestant: Contestant, lane: Lane) -> Result<Option<Team>> {
+        let discipline = self.event.discipline;
+        let mut lanes = vec![lane; if discipline.is_round_trip() { 2 } else { 1 }];
+        let Some(mut leases) =
+            contestant.apply(Preparation { lanes: &mut lanes, scratch: self.scratch })?
+        else {
+            return Ok(None);
+        };
+        let meeting = SharedFile::new(Meeting::BYTES)?;
+        let job = |index| Job {
+            contestant,
+            event: self.event,
+            lanes: lanes.clone(),
+            index,
+            cpu: self.cpu_of(index),
+            meeting: meeting.path(),
+            probing: self.cpu_of(0) != self.cpu_of(1),
+            interval_ns: 1_000_000_000 / self.options.rate,
+        };
+        let start = |index| Dialogue::start(&Role::Worker(job(index)));
+        let mut workers = (0..discipline.workers()).map(start).collect::<Result<Vec<_>>>()?;
+        Dialogue::hear_all::<()>(&mut workers, PATIENCE)?;
+        leases.push(Box::new(meeting));
+        let entry = Entry {
+            event: self.event,
+            contestant,
+            buffer_bytes: lanes[0].buffer_bytes,
+            rounds: Vec::new(),
+        };
+        Ok(Some(Team { entry, workers, _leases: leases }))
+    }
+}
+
+fn entrant(contestant: Contestant, buffer_bytes: usize) -> String {
+    format!("{} with a buffer of {}", crate::flag_name(&contestant), show_bytes(buffer_bytes))
+}
+
+/// Makes an entrant's lanes, if they suit it.
+struct Preparation<'a> {
+    lanes: &'a mut [Lane],
+    scratch: &'a Scratch,
+}
+
+impl Task for Preparation<'_> {
+    type Output = Result<Option<Vec<Lease>>>;
+
+    fn needs(&self) -> &Needs {
+        &self.lanes[0].needs
+    }
+
+    fn run<T: Transport>(self) -> Self::Output {
+        let suits = T::suits(&self.lanes[0]);
+        suits
+            .then(|| self.lanes.iter_mut().map(|lane| T::prepare(lane, self.scratch)).collect())
+            .transpose()
+    }
+}
+
+impl Team {
+    fn take_turn(&mut self, turn: Turn) -> Result<()> {
+        self.workers.iter_mut().try_for_each(|worker| worker.tell(&turn))?;
+        let outcomes: Vec<Outcome> =
+            Dialogue::hear_all(&mut self.workers, turn.warm_up + turn.measured + PATIENCE)?;
+        let sent: Tally = outcomes.iter().map(|outcome| outcome.sent).sum();
+        let received: Tally = outcomes.iter().map(|outcome| outcome.received).sum();
+        ensure!(
+            sent == received,
+            "messages were lost or repeated: sent {sent:?}, received {received:?}"
+        );
+        self.entry.rounds.push(Round {
+            messages: received.messages,
+            elapsed_ns: outcomes.iter().map(|outcome| outcome.elapsed_ns).max().unwrap_or(0),
+            probes_ns: outcomes[0].probes_ns,
+            latencies: outcomes.into_iter().flat_map(|outcome| outcome.latencies).collect(),
+        });
+        Ok(())
+    }
+}

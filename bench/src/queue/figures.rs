@@ -1,0 +1,164 @@
+//! Sums up an entrant's rounds of one placement.
+
+use anyhow::Result;
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+use super::case::Event;
+use super::contest::{Entry, Round};
+use super::placement::{Boundary, Placement};
+use crate::contestants::Contestant;
+
+/// An empty histogram for latencies up to a minute, to three digits.
+pub fn histogram() -> Result<Histogram<u64>> {
+    Ok(Histogram::new_with_max(60_000_000_000, 3)?)
+}
+
+/// A distribution of times, in nanoseconds.
+#[derive(Clone, Copy, Serialize)]
+pub struct Latency {
+    pub samples: u64,
+    pub mean: f64,
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub p99_9: u64,
+    pub p99_99: u64,
+    pub max: u64,
+}
+
+impl From<&Histogram<u64>> for Latency {
+    fn from(histogram: &Histogram<u64>) -> Self {
+        let [p50, p90, p99, p99_9, p99_99] =
+            [0.5, 0.9, 0.99, 0.999, 0.9999].map(|q| histogram.value_at_quantile(q));
+        Self {
+            samples: histogram.len(),
+            mean: histogram.mean(),
+            p50,
+            p90,
+            p99,
+            p99_9,
+            p99_99,
+            max: histogram.max(),
+        }
+    }
+}
+
+/// The rate of a stream.
+#[derive(Clone, Copy, Serialize)]
+pub struct Throughput {
+    /// The median round.
+    pub messages_per_s: f64,
+    pub bytes_per_s: f64,
+    pub slowest_messages_per_s: f64,
+    pub fastest_messages_per_s: f64,
+}
+
+/// What an event is judged by.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Figure {
+    /// Over all messages of all rounds.
+    LatencyNs(Latency),
+    Throughput(Throughput),
+}
+
+/// One entrant's result in one placement.
+#[derive(Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub event: Event,
+    pub contestant: Contestant,
+    pub buffer_bytes: usize,
+    pub placement: Placement,
+    /// Whether this is the contestant's best buffer size for the event and placement.
+    pub best: bool,
+    pub rounds: usize,
+    /// The median round trip of a bare cache line.
+    pub probe_ns: Option<u64>,
+    pub messages_verified: u64,
+    #[serde(flatten)]
+    pub figure: Figure,
+}
+
+impl Row {
+    fn new(entry: &Entry, placement: Placement, rounds: &[&Round]) -> Result<Self> {
+        let figure = if entry.event.discipline.is_timed() {
+            let mut latencies = histogram()?;
+            for &(latency_ns, count) in rounds.iter().flat_map(|round| &round.latencies) {
+                latencies.saturating_record_n(latency_ns, count);
+            }
+            Figure::LatencyNs((&latencies).into())
+        } else {
+            let rates = sorted(
+                rounds.iter().map(|round| round.messages as f64 * 1e9 / round.elapsed_ns as f64),
+            );
+            Figure::Throughput(Throughput {
+                messages_per_s: median(&rates),
+                bytes_per_s: median(&rates) * entry.event.size.mean(),
+                slowest_messages_per_s: rates[0],
+                fastest_messages_per_s: rates[rates.len() - 1],
+            })
+        };
+        let probes = sorted(
+            rounds.iter().filter_map(|round| round.probes_ns).flatten().map(|probe| probe as f64),
+        );
+        Ok(Self {
+            event: entry.event,
+            contestant: entry.contestant,
+            buffer_bytes: entry.buffer_bytes,
+            placement,
+            best: false,
+            rounds: rounds.len(),
+            probe_ns: (!probes.is_empty()).then(|| median(&probes) as u64),
+            messages_verified: rounds.iter().map(|round| round.messages).sum(),
+            figure,
+        })
+    }
+
+    /// Lower is better. The mean parts equal medians, which a coarse clock makes common.
+    fn cost(&self) -> (f64, f64) {
+        match self.figure {
+            Figure::LatencyNs(latency) => (latency.p50 as f64, latency.mean),
+            Figure::Throughput(throughput) => (-throughput.messages_per_s, 0.0),
+        }
+    }
+}
+
+/// Makes a row for each entry and each placement that it met, and marks each contestant's best.
+pub fn rows(entries: &[Entry], boundary: Boundary) -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    for event in entries.chunk_by(|a, b| a.event == b.event) {
+        for placement in Placement::ALL {
+            for contestant in event.chunk_by(|a, b| a.contestant == b.contestant) {
+                let first = rows.len();
+                for entry in contestant {
+                    let in_place =
+                        |round: &&Round| boundary.place(round.probes_ns) == Some(placement);
+                    let rounds: Vec<_> = entry.rounds.iter().filter(in_place).collect();
+                    if !rounds.is_empty() {
+                        rows.push(Row::new(entry, placement, &rounds)?);
+                    }
+                }
+                if let Some(best) =
+                    rows[first..].iter_mut().reduce(|a, b| if b.cost() < a.cost() { b } else { a })
+                {
+                    best.best = true;
+                }
+            }
+        }
+    }
+    Ok(rows)
+}
+
+/// The values, from the least.
+pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values
+}
+
+/// The middle of some sorted values, of which there is at least one.
+pub fn median(sorted: &[f64]) -> f64 {
+    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
+}

@@ -1,0 +1,89 @@
+//! `corelane-bench queue`: runs the chosen cases and reports them.
+//!
+//! - What to run: [`options`], [`case`].
+//! - Contests between transports: [`contest`] gives out the turns; each [`worker`] runs a [`workload`] on a
+//!   [`sequence`] of messages, between two probes at the [`meeting`].
+//! - Cases for corelane alone: [`death`], [`footprint`], [`command`].
+//! - Results: [`placement`] sorts the rounds, [`figures`] sums them up, [`targets`] judges them, [`report`] holds it
+//!   all and [`tables`] prints it.
+
+mod case;
+mod command;
+mod contest;
+pub mod death;
+mod figures;
+mod footprint;
+mod meeting;
+mod options;
+mod placement;
+mod report;
+mod sequence;
+mod tables;
+mod targets;
+pub mod worker;
+mod workload;
+
+use std::fs;
+use std::io::{self, Write};
+
+use anyhow::{Context, Result};
+use corelane::host;
+
+use self::case::{Case, Solo};
+use self::contest::Contest;
+pub use self::options::Options;
+use self::report::{Report, Setting};
+use crate::scratch::Scratch;
+
+/// Runs the whole command.
+pub fn run(options: &Options) -> Result<()> {
+    let scratch = Scratch::new()?;
+    let cpus = options.cpus();
+    let capacity = options.capacity()?;
+    // Children start with this set, as they would under `taskset`.
+    host::pin_to_set(&cpus)?;
+
+    let cases = options.cases()?;
+    let progress = crate::progress_bar(cases.iter().map(|case| case.steps(options.rounds)).sum())?;
+    let mut report = Report::new(Setting::new(options, &cpus, capacity));
+    let mut entries = Vec::new();
+    for case in cases {
+        progress.set_message(case.to_string());
+        let mut measure = || {
+            match case {
+                Case::Contest(event) => {
+                    let contest =
+                        Contest { event, options, cpus: &cpus, capacity, scratch: &scratch };
+                    entries.extend(contest.run(&progress)?);
+                    return Ok(());
+                }
+                Case::Solo(Solo::Death) => {
+                    report.death = Some(death::measure(capacity, options.deaths)?)
+                }
+                Case::Solo(Solo::Idle) => {
+                    report.idle = Some(footprint::idle(capacity, options.idle_time)?)
+                }
+                Case::Solo(Solo::Memory) => {
+                    report.memory = Some(footprint::memory(capacity, &scratch)?)
+                }
+                Case::Solo(Solo::Command) => report.command = command::measure(options, &scratch)?,
+            }
+            progress.inc(1);
+            anyhow::Ok(())
+        };
+        measure().with_context(|| format!("in the case \"{case}\""))?;
+    }
+    progress.finish_and_clear();
+
+    report.conclude(&entries, options.far_above)?;
+    let json = serde_json::to_string_pretty(&report)? + "\n";
+    let text = match &options.json {
+        Some(path) if path.as_os_str() == "-" => json,
+        Some(path) => {
+            fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))?;
+            tables::render(&report)
+        }
+        None => tables::render(&report),
+    };
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}

@@ -1,0 +1,139 @@
+//! The flags of `corelane-bench queue`, and their defaults.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum, value_parser};
+use corelane::host;
+use corelane::queue::Capacity;
+use humantime::parse_duration;
+
+use super::case::{Case, CaseName, Discipline, Event, Size, Solo, parse_bytes};
+use crate::contestants::Contestant;
+
+/// What to measure, and for how long.
+#[derive(Args)]
+pub struct Options {
+    /// The cases to run [default: all]
+    #[arg(long, value_delimiter = ',')]
+    cases: Vec<CaseName>,
+    /// Who takes part: corelane, ring, futex, socket, and with the `peers` feature shaq, iceoryx2, aeron; or one
+    /// variant, such as ring-cursor [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = parse_contestant, value_name = "NAMES")]
+    contestants: Vec<String>,
+    /// Message sizes, such as 64,100,4KiB; a range such as 8..1000 mixes its sizes [default: depends on the case]
+    #[arg(long, value_delimiter = ',')]
+    sizes: Vec<Size>,
+    /// How many turns each contestant gets
+    #[arg(long, default_value_t = 12, value_parser = value_parser!(u64).range(1..))]
+    pub rounds: u64,
+    /// How long a turn is measured for
+    #[arg(long, default_value = "30ms", value_parser = parse_duration, value_name = "TIME")]
+    pub round_time: Duration,
+    /// The CPUs of the sender and the receiver, then of the second pair; one CPU runs them all [default: the first
+    /// four allowed]
+    #[arg(long, value_delimiter = ',')]
+    cpus: Vec<usize>,
+    /// corelane's byte capacity [default: what it picks for the host]
+    #[arg(long, value_parser = parse_bytes, value_name = "SIZE")]
+    bytes: Option<usize>,
+    /// corelane's message capacity [default: what it picks for the byte capacity]
+    #[arg(long, value_name = "N")]
+    messages: Option<usize>,
+    /// The buffer sizes to try for everyone else [default: several from 64KiB to 64MiB]
+    #[arg(long, value_delimiter = ',', value_parser = parse_bytes, value_name = "SIZES")]
+    buffers: Vec<usize>,
+    /// Messages per second in the fixed-rate case
+    #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..=1_000_000_000))]
+    pub rate: u64,
+    /// Call a placement far if a cache line's round trip takes longer than this [default: 2.5 times the run's best]
+    #[arg(long, value_parser = parse_duration, value_name = "TIME")]
+    pub far_above: Option<Duration>,
+    /// How many senders, and how many receivers, die in the death case
+    #[arg(long, default_value_t = 200, value_parser = value_parser!(u64).range(1..), value_name = "N")]
+    pub deaths: u64,
+    /// How long the idle receiver is watched for
+    #[arg(long, default_value = "2s", value_parser = parse_duration, value_name = "TIME")]
+    pub idle_time: Duration,
+    /// The `corelane` command, without which the command case is left out
+    #[arg(long, value_name = "PATH")]
+    pub corelane: Option<PathBuf>,
+    /// The size of the command case's text; the case takes twice this much memory
+    #[arg(long, default_value = "1GiB", value_parser = parse_bytes, value_name = "SIZE")]
+    pub text_size: usize,
+    /// Also write the results to this file as JSON, with every buffer size; `-` prints them in place of the tables
+    #[arg(long, value_name = "FILE")]
+    pub json: Option<PathBuf>,
+}
+
+impl Options {
+    /// Everything to run, in order.
+    pub fn cases(&self) -> Result<Vec<Case>> {
+        let wants_command = self.cases.contains(&CaseName::Solo(Solo::Command));
+        ensure!(
+            self.corelane.is_some() || !wants_command,
+            "the command case needs --corelane PATH"
+        );
+        let mut cases = Vec::new();
+        for name in CaseName::value_variants() {
+            match *name {
+                _ if !(self.cases.is_empty() || self.cases.contains(name)) => {}
+                CaseName::Solo(solo) => {
+                    cases.extend(self.admits(Contestant::Corelane).then_some(Case::Solo(solo)))
+                }
+                CaseName::Contest(discipline) => {
+                    let usual: Vec<_> =
+                        discipline.usual_sizes().iter().map(|&len| Size::fixed(len)).collect();
+                    let sizes = given_or(&self.sizes, &usual).iter();
+                    cases.extend(sizes.map(|&size| Case::Contest(Event { discipline, size })));
+                }
+            }
+        }
+        Ok(cases)
+    }
+
+    /// Whether this contestant was asked for.
+    pub fn admits(&self, contestant: Contestant) -> bool {
+        self.contestants.is_empty()
+            || self.contestants.iter().any(|name| contestant.answers_to(name))
+    }
+
+    /// The buffer sizes to try for everyone but corelane.
+    pub fn buffers(&self, discipline: Discipline) -> &[usize] {
+        given_or(&self.buffers, discipline.usual_buffers())
+    }
+
+    /// The CPUs that workers are given in turn.
+    pub fn cpus(&self) -> Vec<usize> {
+        given_or(&self.cpus, host::allowed_cpus())
+            .iter()
+            .copied()
+            .take(Discipline::TwoByTwo.workers())
+            .collect()
+    }
+
+    /// corelane's capacity.
+    pub fn capacity(&self) -> Result<Capacity> {
+        let usual = match self.bytes {
+            Some(bytes) => Capacity::for_bytes(bytes),
+            None => Capacity::for_host()?,
+        };
+        Ok(Capacity::new(self.messages.unwrap_or(usual.messages()), usual.bytes()))
+    }
+}
+
+fn given_or<'a, T>(given: &'a [T], default: &'a [T]) -> &'a [T] {
+    if given.is_empty() { default } else { given }
+}
+
+fn parse_contestant(name: &str) -> Result<String> {
+    let all = Contestant::value_variants();
+    let names: Vec<_> = all.iter().map(crate::flag_name).collect();
+    ensure!(
+        all.iter().any(|contestant| contestant.answers_to(name)),
+        "this build has {}",
+        names.join(", ")
+    );
+    Ok(name.to_owned())
+}

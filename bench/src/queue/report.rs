@@ -1,0 +1,100 @@
+//! Everything that a run found. Its JSON form is this structure as it stands.
+
+use std::fs;
+use std::time::Duration;
+
+use anyhow::Result;
+use corelane::queue::Capacity;
+use serde::Serialize;
+
+use super::Options;
+use super::command::Pipelines;
+use super::contest::Entry;
+use super::death::Recovery;
+use super::figures::{self, Row};
+use super::footprint::{Idle, Memory};
+use super::placement::Boundary;
+use super::targets::{self, Verdict};
+use crate::clock;
+
+/// A run's results. A case that was not run is absent.
+#[derive(Serialize)]
+pub struct Report {
+    pub setting: Setting,
+    pub far_above_ns: Boundary,
+    /// Rounds that count nowhere, since the placement changed during them.
+    pub rounds_dropped: usize,
+    pub contests: Vec<Row>,
+    pub death: Option<Recovery>,
+    pub idle: Option<Idle>,
+    pub memory: Option<Memory>,
+    pub command: Option<Pipelines>,
+    pub targets: Vec<Verdict>,
+}
+
+impl Report {
+    /// A report with no results yet.
+    pub fn new(setting: Setting) -> Self {
+        Self {
+            setting,
+            far_above_ns: Boundary::default(),
+            rounds_dropped: 0,
+            contests: Vec::new(),
+            death: None,
+            idle: None,
+            memory: None,
+            command: None,
+            targets: Vec::new(),
+        }
+    }
+
+    /// Adds the contests, whose rounds can be placed only once all are run, and judges the targets.
+    pub fn conclude(&mut self, entries: &[Entry], far_above: Option<Duration>) -> Result<()> {
+        let rounds = || entries.iter().flat_map(|entry| &entry.rounds);
+        let probes: Vec<_> = rounds().filter_map(|round| round.probes_ns).collect();
+        self.far_above_ns = Boundary::new(far_above, &probes);
+        self.rounds_dropped =
+            rounds().filter(|round| self.far_above_ns.place(round.probes_ns).is_none()).count();
+        self.contests = figures::rows(entries, self.far_above_ns)?;
+        self.targets = targets::judge(self);
+        Ok(())
+    }
+}
+
+/// The host and the flags.
+#[derive(Serialize)]
+pub struct Setting {
+    pub version: &'static str,
+    pub debug_build: bool,
+    pub processor: Option<String>,
+    pub kernel: String,
+    pub cpus: Vec<usize>,
+    pub clock_cost_ns: u64,
+    pub rounds: u64,
+    pub round_ms: f64,
+    pub fixed_rate_per_s: u64,
+    pub capacity_messages: usize,
+    pub capacity_bytes: usize,
+}
+
+impl Setting {
+    /// Describes this run.
+    pub fn new(options: &Options, cpus: &[usize], capacity: Capacity) -> Self {
+        let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model =
+            cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            debug_build: cfg!(debug_assertions),
+            processor: model.map(|(_, name)| name.to_owned()),
+            kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+            cpus: cpus.to_vec(),
+            clock_cost_ns: clock::cost_ns(),
+            rounds: options.rounds,
+            round_ms: options.round_time.as_secs_f64() * 1e3,
+            fixed_rate_per_s: options.rate,
+            capacity_messages: capacity.messages(),
+            capacity_bytes: capacity.bytes(),
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! A report as text: Markdown tables that also read well on a terminal.
+
+use comfy_table::{CellAlignment, Table, presets};
+
+use super::case::show_bytes;
+use super::figures::{Figure, Latency, Row};
+use super::placement::Placement;
+use super::report::Report;
+use super::targets::{Bound, Status, Verdict};
+
+const PERCENTILES: [&str; 7] = ["mean", "p50", "p90", "p99", "p99.9", "p99.99", "max"];
+const RATES: [&str; 4] = ["M msg/s", "GB/s", "slowest round", "fastest round"];
+
+/// The whole report. Each contestant appears with its best buffer size.
+pub fn render(report: &Report) -> String {
+    let mut parts = vec![preamble(report)];
+    parts.extend(report.contests.chunk_by(|a, b| a.event == b.event).map(contest));
+    parts.extend(report.death.iter().map(|death| {
+        let rows = [
+            ("sender with an open draft", death.sender_ns),
+            ("receiver with a message", death.receiver_ns),
+        ];
+        let rows = rows
+            .map(|(holder, times)| [vec![holder.to_owned()], percentiles(&times, 1e6)].concat());
+        table("death until the peers go on, in ms", [&["killed"][..], &PERCENTILES].concat(), rows)
+    }));
+    parts.extend(report.idle.iter().map(|idle| {
+        format!(
+            "idle receiver: {}% of a core over {:.1} s",
+            number(idle.cpu_percent),
+            idle.watched_s
+        )
+    }));
+    parts.extend(report.memory.iter().map(|memory| {
+        format!(
+            "memory: the file takes {} B, {} B beyond the byte capacity",
+            memory.file_bytes, memory.beyond_capacity_bytes
+        )
+    }));
+    parts.extend(report.command.iter().map(|command| {
+        let (text, corelane, grep) =
+            (show_bytes(command.text_bytes), command.corelane_s, command.grep_s);
+        format!(
+            "command: {text} in {} lines; send to recv {corelane:.3} s, grep into grep {grep:.3} s",
+            command.lines
+        )
+    }));
+    let header = vec!["corelane's figure", "target", "measured", "status", "far"];
+    parts.push(table("targets", header, report.targets.iter().map(verdict)));
+    parts.join("\n\n") + "\n"
+}
+
+fn preamble(report: &Report) -> String {
+    let setting = &report.setting;
+    let mut lines = vec![
+        format!(
+            "corelane-bench {} on {}, Linux {}, CPUs {:?}",
+            setting.version,
+            setting.processor.as_deref().unwrap_or("an unnamed processor"),
+            setting.kernel,
+            setting.cpus
+        ),
+        format!(
+            "{} rounds of {} ms, {} dropped as the placement moved; fixed rate {}/s; a clock reading takes {} ns",
+            setting.rounds,
+            setting.round_ms,
+            report.rounds_dropped,
+            setting.fixed_rate_per_s,
+            setting.clock_cost_ns
+        ),
+        format!(
+            "corelane holds {} messages and {}",
+            setting.capacity_messages,
+            show_bytes(setting.capacity_bytes)
+        ),
+    ];
+    if report.contests.iter().any(|row| row.placement == Placement::Only && row.probe_ns.is_some())
+    {
+        lines.push("Only one placement was seen; the probe, a cache line's round trip, tells how near it is.".into());
+    }
+    if setting.debug_build {
+        lines.push("This is a debug build, so its figures mean nothing: use --release.".into());
+    }
+    lines.join("\n")
+}
+
+fn contest(rows: &[Row]) -> String {
+    let event = rows[0].event;
+    let (unit, figures) =
+        if event.discipline.is_timed() { (", in µs", &PERCENTILES[..]) } else { ("", &RATES[..]) };
+    let header =
+        [&["contestant", "buffer", "placement", "probe ns", "rounds"][..], figures].concat();
+    let cells = |row: &Row| {
+        let entrant = vec![
+            crate::flag_name(&row.contestant),
+            show_bytes(row.buffer_bytes),
+            row.placement.name().to_owned(),
+            row.probe_ns.map(|probe| probe.to_string()).unwrap_or_default(),
+            row.rounds.to_string(),
+        ];
+        let figures = match row.figure {
+            Figure::LatencyNs(latency) => percentiles(&latency, 1e3),
+            Figure::Throughput(rate) => {
+                let (slowest, fastest) = (rate.slowest_messages_per_s, rate.fastest_messages_per_s);
+                [rate.messages_per_s / 1e6, rate.bytes_per_s / 1e9, slowest / 1e6, fastest / 1e6]
+                    .map(number)
+                    .into()
+            }
+        };
+        [entrant, figures].concat()
+    };
+    table(&format!("{event}{unit}"), header, rows.iter().filter(|row| row.best).map(cells))
+}
+
+fn percentiles(latency: &Latency, unit_ns: f64) -> Vec<String> {
+    let Latency { mean, p50, p90, p99, p99_9, p99_99, max, .. } = *latency;
+    let ranks = [p50, p90, p99, p99_9, p99_99, max].map(|time| time as f64);
+    [mean].into_iter().chain(ranks).map(|time| number(time / unit_ns)).collect()
+}
+
+fn verdict(verdict: &Verdict) -> Vec<String> {
+    let bound = match verdict.bound {
+        Bound::AtMost(limit) => format!("<= {}", number(limit)),
+        Bound::AtLeast(limit) => format!(">= {}", number(limit)),
+    };
+    let status = match verdict.status {
+        Status::Met => "met",
+        Status::Missed => "MISSED",
+        Status::NotMeasured => "not measured",
+    };
+    let [measured, far] =
+        [verdict.measured, verdict.far].map(|value| value.map(number).unwrap_or_default());
+    vec![verdict.target.clone(), bound, measured, status.to_owned(), far]
+}
+
+fn table(title: &str, header: Vec<&str>, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
+    table
+        .column_iter_mut()
+        .skip(1)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    format!("{title}\n\n{table}")
+}
+
+/// Three significant digits, or all that stand before the point.
+fn number(value: f64) -> String {
+    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize;
+    format!("{value:.decimals$}")
+}

@@ -1,0 +1,139 @@
+//! A pinned process that holds its ends of an entrant's lanes, and takes a turn whenever the harness says so.
+
+use std::io;
+use std::time::Duration;
+
+use anyhow::Result;
+use corelane::host;
+use serde::{Deserialize, Serialize};
+
+use super::case::{Discipline, Event};
+use super::meeting::Meeting;
+use super::sequence::Tally;
+use super::workload::{Pass, Workload};
+use crate::child::answer;
+use crate::clock::now_ns;
+use crate::contestants::{Contestant, Lane, Needs, Task, Transport};
+
+/// A worker's part in a team.
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub contestant: Contestant,
+    pub event: Event,
+    /// The way there and, for a round trip, the way back.
+    pub lanes: Vec<Lane>,
+    /// Even workers send on the first lane, and odd ones receive.
+    pub index: usize,
+    pub cpu: usize,
+    /// The path of the team's [`Meeting`].
+    pub meeting: String,
+    /// Whether the first two workers have a CPU each, and so can probe their distance.
+    pub probing: bool,
+    /// The time between messages at the fixed rate.
+    pub interval_ns: u64,
+}
+
+/// The order to take a turn.
+#[derive(Serialize, Deserialize)]
+pub struct Turn {
+    pub warm_up: Duration,
+    pub measured: Duration,
+}
+
+/// What one worker did in the measured part of a turn.
+#[derive(Serialize, Deserialize)]
+pub struct Outcome {
+    pub sent: Tally,
+    pub received: Tally,
+    pub elapsed_ns: u64,
+    pub latencies: Vec<(u64, u64)>,
+    pub probes_ns: Option<[u64; 2]>,
+}
+
+impl Job {
+    /// The worker's whole life.
+    pub fn run(self) -> Result<()> {
+        host::pin_to(self.cpu)?;
+        self.contestant.apply(self)
+    }
+
+    /// Says that the ends are open, then answers each [`Turn`] with an [`Outcome`].
+    fn serve(&self, mut work: impl FnMut(&mut Workload, Pass) -> Result<()>) -> Result<()> {
+        let mut meeting = Meeting::join(&self.meeting, self.event.discipline.workers())?;
+        let mut workload = Workload::new(self)?;
+        let probe = |meeting: &mut Meeting| {
+            meeting.gather();
+            (self.probing && self.index < 2).then(|| meeting.probe_ns(self.index == 0))
+        };
+        answer(&())?;
+        for line in io::stdin().lines() {
+            let turn: Turn = serde_json::from_str(&line?)?;
+            work(&mut workload, Pass::new(meeting.gather(), turn.warm_up))?;
+            workload.forget();
+            let before = probe(&mut meeting);
+            let start_ns = meeting.gather();
+            work(&mut workload, Pass::new(start_ns, turn.measured))?;
+            let elapsed_ns = now_ns() - start_ns;
+            let after = probe(&mut meeting);
+            answer(&Outcome {
+                sent: workload.sent,
+                received: workload.received,
+                elapsed_ns,
+                latencies: workload.latencies(),
+                probes_ns: before.zip(after).map(Into::into),
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Task for Job {
+    type Output = Result<()>;
+
+    fn needs(&self) -> &Needs {
+        &self.lanes[0].needs
+    }
+
+    fn run<T: Transport>(self) -> Result<()> {
+        let discipline = self.event.discipline;
+        let has_idle_twin = discipline == Discipline::IdleHandles;
+        let there = &self.lanes[0];
+        if self.index.is_multiple_of(2) {
+            let mut sender = T::sender(there)?;
+            let _twin = has_idle_twin.then(|| T::sender(there)).transpose()?;
+            match discipline {
+                Discipline::RoundTrip => {
+                    let mut receiver = T::receiver(&self.lanes[1])?;
+                    self.serve(|workload, pass| workload.ask(&mut sender, &mut receiver, pass))
+                }
+                Discipline::Sleeping => {
+                    let mut receiver = T::receiver(&self.lanes[1])?;
+                    self.serve(|workload, pass| {
+                        workload.ask_sleeper(&mut sender, &mut receiver, pass)
+                    })
+                }
+                Discipline::FixedRate => {
+                    self.serve(|workload, pass| workload.send_paced(&mut sender, pass))
+                }
+                Discipline::Batch => {
+                    self.serve(|workload, pass| workload.send_batches(&mut sender, pass))
+                }
+                _ => self.serve(|workload, pass| workload.send_stream(&mut sender, pass)),
+            }
+        } else {
+            let mut receiver = T::receiver(there)?;
+            let _twin = has_idle_twin.then(|| T::receiver(there)).transpose()?;
+            match discipline {
+                Discipline::RoundTrip | Discipline::Sleeping => {
+                    let mut sender = T::sender(&self.lanes[1])?;
+                    self.serve(|workload, _| workload.reply(&mut sender, &mut receiver))
+                }
+                Discipline::FixedRate => {
+                    self.serve(|workload, pass| workload.recv_paced(&mut receiver, pass))
+                }
+                Discipline::Batch => self.serve(|workload, _| workload.recv_batches(&mut receiver)),
+                _ => self.serve(|workload, _| workload.recv_stream(&mut receiver)),
+            }
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! The measured loops, the same for every contestant.
+//!
+//! Each loop is a function of its own and keeps its counters in locals, so that the compiler treats all alike.
+
+use std::hint;
+use std::time::Duration;
+
+use anyhow::Result;
+use hdrhistogram::Histogram;
+
+use super::case::BATCH;
+use super::figures;
+use super::sequence::{LAST, Sequence, Tally};
+use super::worker::Job;
+use crate::clock::now_ns;
+use crate::contestants::{Receiver, Sender};
+
+/// A stream's sender reads the clock after about this many bytes.
+const BYTES_BETWEEN_CLOCKS: usize = 128 << 10;
+/// A paced sender lets its transport do housekeeping if the next message is at least this far off.
+const SPARE_TIME_NS: u64 = 5_000;
+/// Ample time for a receiver to go to sleep.
+const FALLING_ASLEEP_NS: u64 = 20_000;
+
+/// One stretch of work, which all of a team's workers start together.
+#[derive(Clone, Copy)]
+pub struct Pass {
+    start_ns: u64,
+    end_ns: u64,
+}
+
+impl Pass {
+    /// A pass whose senders stop after `length`.
+    pub fn new(start_ns: u64, length: Duration) -> Self {
+        Self { start_ns, end_ns: start_ns + length.as_nanos() as u64 }
+    }
+}
+
+/// Returns the first reading of the clock that is not before `time_ns`.
+fn spin_until(time_ns: u64) -> u64 {
+    loop {
+        match now_ns() {
+            now if now >= time_ns => return now,
+            _ => hint::spin_loop(),
+        }
+    }
+}
+
+/// A worker's state from pass to pass.
+pub struct Workload {
+    outgoing: Sequence,
+    incoming: Sequence,
+    interval_ns: u64,
+    latencies: Histogram<u64>,
+    /// What the last pass sent.
+    pub sent: Tally,
+    /// What the last pass received.
+    pub received: Tally,
+}
+
+impl Workload {
+    /// The state before the first pass.
+    pub fn new(job: &Job) -> Result<Self> {
+        Ok(Self {
+            outgoing: Sequence::new(job.event, job.index),
+            incoming: Sequence::new(job.event, job.index ^ 1),
+            interval_ns: job.interval_ns,
+            latencies: figures::histogram()?,
+            sent: Tally::default(),
+            received: Tally::default(),
+        })
+    }
+
+    /// Drops the latencies so far.
+    pub fn forget(&mut self) {
+        self.latencies.reset();
+    }
+
+    /// Each latency since then, with its count.
+    pub fn latencies(&self) -> Vec<(u64, u64)> {
+        let recorded = self.latencies.iter_recorded();
+        recorded.map(|step| (step.value_iterated_to(), step.count_at_value())).collect()
+    }
+
+    /// Runs one pass on local copies of the outgoing and the incoming sequence.
+    #[inline(always)]
+    fn pass(
+        &mut self,
+        work: impl FnOnce(&mut Sequence, &mut Sequence, &mut Histogram<u64>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut outgoing, mut incoming) = (self.outgoing.restart(), self.incoming.restart());
+        work(&mut outgoing, &mut incoming, &mut self.latencies)?;
+        (self.sent, self.received) = (outgoing.tally(), incoming.tally());
+        (self.outgoing, self.incoming) = (outgoing, incoming);
+        Ok(())
+    }
+
+    /// Leads round trips. The clock is read once a trip, just after the send, and a trip lasts from one reading to
+    /// the next. So the reading and its recording overlap the message's flight, instead of adding to it.
+    #[inline(never)]
+    pub fn ask(
+        &mut self,
+        sender: &mut impl Sender,
+        receiver: &mut impl Receiver,
+        pass: Pass,
+    ) -> Result<()> {
+        self.pass(|outgoing, incoming, latencies| {
+            let mut previous_ns = None;
+            while !incoming.ended {
+                outgoing.send(sender, if previous_ns >= Some(pass.end_ns) { LAST } else { 0 })?;
+                let sent_ns = now_ns();
+                if let Some(previous_ns) = previous_ns.replace(sent_ns) {
+                    latencies.saturating_record(sent_ns - previous_ns);
+                }
+                incoming.recv(receiver)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Leads round trips between sleepers. It rests before each, untimed: otherwise an answer can come before its
+    /// receiver has gone to sleep, and the pair falls into a rhythm in which nobody ever does.
+    #[inline(never)]
+    pub fn ask_sleeper(
+        &mut self,
+        sender: &mut impl Sender,
+        receiver: &mut impl Receiver,
+        pass: Pass,
+    ) -> Result<()> {
+        self.pass(|outgoing, incoming, latencies| {
+            while !incoming.ended {
+                let start_ns = spin_until(now_ns() + FALLING_ASLEEP_NS);
+                outgoing.send(sender, if start_ns >= pass.end_ns { LAST } else { 0 })?;
+                incoming.recv(receiver)?;
+                latencies.saturating_record(now_ns() - start_ns);
+            }
+            Ok(())
+        })
+    }
+
+    /// Answers each message with one of its own.
+    #[inline(never)]
+    pub fn reply(&mut self, sender: &mut impl Sender, receiver: &mut impl Receiver) -> Result<()> {
+        self.pass(|outgoing, incoming, _| {
+            while !incoming.ended {
+                incoming.recv(receiver)?;
+                outgoing.send(sender, if incoming.ended { LAST } else { 0 })?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Sends each message when it is due, or as soon after as it can. None is skipped.
+    #[inline(never)]
+    pub fn send_paced(&mut self, sender: &mut impl Sender, pass: Pass) -> Result<()> {
+        let interval_ns = self.interval_ns;
+        self.pass(|outgoing, _, _| {
+            let mut due_ns = pass.start_ns;
+            loop {
+                due_ns += interval_ns;
+                if now_ns() + SPARE_TIME_NS <= due_ns {
+                    sender.idle()?;
+                }
+                spin_until(due_ns);
+                outgoing.send(sender, if due_ns >= pass.end_ns { LAST } else { 0 })?;
+                if due_ns >= pass.end_ns {
+                    return Ok(());
+                }
+            }
+        })
+    }
+
+    /// Times each message from when it was due, so that a stall counts against every message that it delays.
+    #[inline(never)]
+    pub fn recv_paced(&mut self, receiver: &mut impl Receiver, pass: Pass) -> Result<()> {
+        let interval_ns = self.interval_ns;
+        self.pass(|_, incoming, latencies| {
+            let mut due_ns = pass.start_ns;
+            while !incoming.ended {
+                receiver.recv(|message| {
+                    incoming.accept(message);
+                    due_ns += interval_ns;
+                    latencies.saturating_record(now_ns() - due_ns);
+                })?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Sends at full speed, one message per call.
+    #[inline(never)]
+    pub fn send_stream(&mut self, sender: &mut impl Sender, pass: Pass) -> Result<()> {
+        self.pass(|outgoing, _, _| {
+            let between_clocks = outgoing.messages_in(BYTES_BETWEEN_CLOCKS);
+            while now_ns() < pass.end_ns {
+                for _ in 0..between_clocks {
+                    outgoing.send(sender, 0)?;
+                }
+            }
+            outgoing.send(sender, LAST)
+        })
+    }
+
+    /// Sends at full speed, in batches.
+    #[inline(never)]
+    pub fn send_batches(&mut self, sender: &mut impl Sender, pass: Pass) -> Result<()> {
+        self.pass(|outgoing, _, _| {
+            let between_clocks = outgoing.messages_in(BYTES_BETWEEN_CLOCKS / BATCH);
+            while now_ns() < pass.end_ns {
+                for _ in 0..between_clocks {
+                    outgoing.send_batch(sender, 0)?;
+                }
+            }
+            outgoing.send_batch(sender, LAST)
+        })
+    }
+
+    /// Receives until a sender's last message. Where two receivers compete, each takes one of the two last messages,
+    /// and the later of those follows everything else.
+    #[inline(never)]
+    pub fn recv_stream(&mut self, receiver: &mut impl Receiver) -> Result<()> {
+        self.pass(|_, incoming, _| {
+            while !incoming.ended {
+                incoming.recv(receiver)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Receives in batches until the last message.
+    #[inline(never)]
+    pub fn recv_batches(&mut self, receiver: &mut impl Receiver) -> Result<()> {
+        self.pass(|_, incoming, _| {
+            while !incoming.ended {
+                receiver.recv_batch(
+                    BATCH,
+                    #[inline(always)]
+                    |message| incoming.accept(message),
+                )?;
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,174 @@
+//! Runs the harness as a user would, briefly. Nothing here depends on how fast anything is.
+
+use std::collections::BTreeSet;
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use serde_json::Value;
+
+const BRIEFLY: &str = "--rounds 2 --round-time 2ms --far-above 1h";
+const PEERS: &[&str] = if cfg!(feature = "peers") {
+    &["shaq-mpmc", "shaq-spsc", "iceoryx2", "aeron-shared", "aeron-exclusive"]
+} else {
+    &[]
+};
+
+/// One run of the harness.
+struct Run(Child);
+
+impl Run {
+    fn start(command: &mut Command) -> Self {
+        Self(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+    }
+
+    /// The files in `/dev/shm` that carry the harness's pid.
+    fn files_of(pid: u32) -> Vec<String> {
+        let names = fs::read_dir("/dev/shm")
+            .unwrap()
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+        names.filter(|name| name.contains(&format!("bench-{pid}-"))).collect()
+    }
+
+    /// Waits until the harness and all its children have closed their output, so have ended.
+    fn finish(self) -> Output {
+        let pid = self.0.id();
+        let output = self.0.wait_with_output().unwrap();
+        assert_eq!(Self::files_of(pid), [""; 0], "files were left behind");
+        output
+    }
+
+    fn succeed(self) -> String {
+        let output = self.finish();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+fn bench(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_corelane-bench"));
+    command.args(arguments.split_whitespace());
+    command
+}
+
+fn queue(flags: &str) -> Command {
+    bench(&format!("queue {BRIEFLY} {flags}"))
+}
+
+fn report(command: &mut Command) -> Value {
+    serde_json::from_str(&Run::start(command.args(["--json", "-"])).succeed()).unwrap()
+}
+
+fn rows(report: &Value) -> &[Value] {
+    report["contests"].as_array().unwrap()
+}
+
+fn contestants<'a>(report: &'a Value, case: &str) -> BTreeSet<&'a str> {
+    let in_case = rows(report).iter().filter(|row| row["case"] == case);
+    in_case.map(|row| row["contestant"].as_str().unwrap()).collect()
+}
+
+fn assert_rows_are_whole(report: &Value) {
+    assert!(!rows(report).is_empty());
+    for row in rows(report) {
+        assert!(row["messages_verified"].as_u64() > Some(0), "{row}");
+        assert_eq!(row["rounds"], 2, "{row}");
+        if let Some(latency) = row.get("latency_ns") {
+            let ranks = ["p50", "p90", "p99", "p99_9", "p99_99", "max"]
+                .map(|rank| latency[rank].as_u64().unwrap());
+            assert!(ranks.is_sorted() && latency["samples"].as_u64() > Some(0), "{row}");
+        } else {
+            assert!(row["throughput"]["bytes_per_s"].as_f64() > Some(0.0), "{row}");
+        }
+    }
+}
+
+#[test]
+fn a_thousand_kills_leave_the_ledger_balanced() {
+    let output = Run::start(&mut bench("chaos --kills 1000")).succeed();
+    assert!(
+        output.starts_with("seed ")
+            && output.contains("\n1000 kills")
+            && output.ends_with("no faults\n"),
+        "{output}"
+    );
+    assert!(!output.contains("\n0 messages"), "{output}");
+}
+
+#[test]
+fn every_contestant_runs_its_cases_and_every_target_is_judged() {
+    let corelane = env::var_os("CORELANE_BIN")
+        .expect("set CORELANE_BIN to the path of the `corelane` command");
+    let flags = "--buffers 1MiB,8MiB --deaths 3 --idle-time 50ms --text-size 3MB --corelane";
+    let report = report(queue(flags).arg(corelane));
+
+    assert_rows_are_whole(&report);
+    let everyone = [&["corelane", "ring-stamped", "ring-cursor", "socket"], PEERS].concat();
+    for case in ["round-trip", "fixed-rate", "stream", "batch"] {
+        assert_eq!(contestants(&report, case), everyone.iter().copied().collect(), "{case}");
+    }
+    assert_eq!(contestants(&report, "sleeping"), ["corelane", "futex", "socket"].into());
+    for case in ["idle-handles", "two-by-two"] {
+        let competing = ["corelane"].iter().chain(PEERS.first());
+        assert_eq!(contestants(&report, case), competing.copied().collect(), "{case}");
+    }
+    assert_eq!(report["death"]["sender_ns"]["samples"], 3);
+    assert_eq!(report["death"]["receiver_ns"]["samples"], 3);
+    assert_eq!(report["command"]["text_bytes"], 3_000_000);
+
+    for target in report["targets"].as_array().unwrap() {
+        let name = target["target"].as_str().unwrap();
+        let lacks_rival = PEERS.is_empty()
+            && ["shaq", "iceoryx2", "aeron"].iter().any(|peer| name.contains(peer));
+        assert_eq!(target["status"] == "not-measured", lacks_rival, "{target}");
+        assert_eq!(target["measured"].is_null(), lacks_rival, "{target}");
+    }
+}
+
+#[test]
+fn odd_and_mixed_sizes_arrive_whole_with_both_ends_on_one_cpu() {
+    let cpu = corelane::host::allowed_cpus()[0];
+    let flags =
+        format!("--cases round-trip,stream,batch --sizes 101,8..70000 --buffers 1MiB --cpus {cpu}");
+    let report = report(&mut queue(&flags));
+    assert_rows_are_whole(&report);
+    assert!(
+        rows(&report).iter().all(|row| row["placement"] == "only" && row["probe_ns"].is_null())
+    );
+}
+
+#[test]
+fn the_tables_show_only_what_was_chosen() {
+    let tables = Run::start(&mut queue(
+        "--cases stream --sizes 64 --contestants corelane,ring --bytes 96KiB",
+    ))
+    .succeed();
+    for text in ["stream, 64 B\n", "| corelane ", "96 KiB", "| ring-cursor ", "not measured"] {
+        assert!(tables.contains(text), "{text:?} is missing from {tables}");
+    }
+    assert!(!tables.contains("| socket "), "{tables}");
+}
+
+#[test]
+fn a_command_that_loses_the_text_fails_the_run() {
+    let output = Run::start(&mut queue("--cases command --text-size 1MB --corelane true")).finish();
+    assert!(!output.status.success());
+    assert!(String::from_utf8_lossy(&output.stderr).contains("it wrote 0 bytes"), "{output:?}");
+}
+
+#[test]
+fn a_killed_harness_leaves_no_process_and_no_file() {
+    let mut run =
+        Run::start(&mut bench("queue --cases stream --contestants socket --rounds 100000"));
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while Run::files_of(run.0.id()).len() < 2 && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(1));
+    }
+    run.0.kill().unwrap();
+    assert!(Instant::now() < deadline, "the harness made no files");
+    run.finish();
+}
