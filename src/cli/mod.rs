@@ -1,0 +1,53 @@
+//! The command line: flags, framing and display. Each subcommand has the file of its name.
+//!
+//! Of the others, `input` and `output` turn bytes into messages and back, `lifetime` makes a queue
+//! on demand and knows when it may go, `snapshot` is what `ls` and `stat` show, and `units`,
+//! `stdio` and `exit` deal with the user's shell.
+
+mod close;
+mod create;
+mod exit;
+mod input;
+mod lifetime;
+mod ls;
+mod output;
+mod recv;
+mod rm;
+mod send;
+mod snapshot;
+mod stat;
+mod stdio;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Shared-memory queues between Linux processes that survive kill -9.
+#[derive(Parser)]
+#[command(name = "corelane", bin_name = "corelane", version)]
+enum Command {
+    Create(create::Create),
+    Send(send::Send),
+    Recv(recv::Recv),
+    Ls(ls::Ls),
+    Stat(stat::Stat),
+    Close(close::Close),
+    Rm(rm::Rm),
+}
+
+/// Runs the subcommand that this process's arguments name.
+pub fn run() -> ExitCode {
+    let outcome = match Command::try_parse() {
+        Ok(Command::Create(create)) => create.run(),
+        Ok(Command::Send(send)) => send.run(),
+        Ok(Command::Recv(recv)) => recv.run(),
+        Ok(Command::Ls(ls)) => ls.run(),
+        Ok(Command::Stat(stat)) => stat.run(),
+        Ok(Command::Close(close)) => close.run(),
+        Ok(Command::Rm(rm)) => rm.run(),
+        Err(misuse) if misuse.use_stderr() => return exit::misused(&misuse),
+        Err(help) => stdio::print(&help.to_string()),
+    };
+    outcome.map_or_else(|error| exit::failed(&error), |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,112 @@
+//! Sizes, times and counts, as people type them.
+
+use std::num::IntErrorKind;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use corelane::queue::Capacity;
+
+/// A queue's bound on bytes. A lone letter is a power of 1,024, as it is to `dd`.
+pub fn size(text: &str) -> Result<usize> {
+    let text = unsigned(text)?;
+    let is_lone_letter = text.to_ascii_lowercase().ends_with(['k', 'm', 'g', 't', 'p']);
+    let Ok(ByteSize(bytes)) = format!("{text}{}", if is_lone_letter { "iB" } else { "" }).parse()
+    else {
+        bail!("a size is a number and a unit, such as 4096, 64k, 256 KiB or 1.5GB");
+    };
+    let max = Capacity::MAX_BYTES as u64;
+    ensure!((1..=max).contains(&bytes), "a queue holds 1 byte to {}", ByteSize(max));
+    Ok(bytes as usize)
+}
+
+/// A bare number is in seconds, as it is to `sleep`.
+pub fn time(text: &str) -> Result<Duration> {
+    let text = unsigned(text)?;
+    let is_bare = text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let zero = if text.starts_with('.') { "0" } else { "" };
+    let time =
+        humantime::parse_duration(&format!("{zero}{text}{}", if is_bare { "s" } else { "" }))
+            .map_err(|error| match error {
+                humantime::DurationError::NumberOverflow => {
+                    anyhow!("it is too long, or finer than a nanosecond")
+                }
+                _ => anyhow!("a time is a number and a unit, such as 50ms, 1.5s or 2 min"),
+            })?;
+    // Some programs read zero as "do not wait" and others as "wait for ever".
+    ensure!(!time.is_zero(), "it must be more than zero; 1ms takes only what is there already");
+    Ok(time)
+}
+
+/// A number of messages.
+pub fn count(text: &str) -> Result<usize> {
+    match unsigned(text)?.parse::<usize>() {
+        Ok(0) => bail!("it must be at least 1"),
+        Ok(count) => Ok(count),
+        Err(error) if *error.kind() == IntErrorKind::PosOverflow => bail!("it is too large"),
+        Err(_) => bail!("a count is a whole number in digits, such as 1000"),
+    }
+}
+
+/// `count` with its noun, such as "1 message" or "2 messages".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn unsigned(text: &str) -> Result<&str> {
+    let text = text.trim();
+    ensure!(!text.starts_with('-'), "it cannot be negative");
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lone_letter_is_binary_and_a_full_unit_means_what_it_says() {
+        for (text, bytes) in [
+            ("4096", 4096),
+            ("100 B", 100),
+            ("64k", 64 << 10),
+            ("64 K", 64 << 10),
+            (" 64M ", 64 << 20),
+            ("256 KiB", 256 << 10),
+            ("2Mi", 2 << 20),
+            ("1GB", 1_000_000_000),
+            ("64kb", 64_000),
+            ("1.5G", 3 << 29),
+            ("256G", 256 << 30),
+        ] {
+            assert_eq!(size(text).unwrap(), bytes, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bare_time_is_in_seconds() {
+        for (text, ms) in [
+            ("2", 2000),
+            ("0.25", 250),
+            (".5", 500),
+            ("50ms", 50),
+            ("1.5s", 1500),
+            ("2 min", 120_000),
+            ("1m 30s", 90_000),
+        ] {
+            assert_eq!(time(text).unwrap(), Duration::from_millis(ms), "{text}");
+        }
+    }
+
+    #[test]
+    fn zero_negative_huge_and_ambiguous_values_are_refused() {
+        for text in ["", "0", "-1", "-1k", "1,5", "1e3", "k", "NaN", "99999999999999999999999"] {
+            assert!(size(text).is_err() && time(text).is_err() && count(text).is_err(), "{text}");
+        }
+        for text in ["0k", "0.4", "257G", "99999999999T", "1,000 KiB", "1.2.3M"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+        for text in ["0s", "0.0", "999999999999999y", "5 parsecs"] {
+            assert!(time(text).is_err(), "{text}");
+        }
+    }
+}
