@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 #[command(version)]
 enum Command {
     /// Measure the queue's latency and throughput against other transports
-    Queue(queue::Options),
+    Queue(Box<queue::Options>),
     /// Kill and stop senders and receivers at random, and check every message against a ledger
     Chaos(chaos::Options),
     #[command(hide = true)]

@@ -26,7 +26,7 @@ pub struct Options {
     #[arg(long, value_delimiter = ',')]
     sizes: Vec<Size>,
     /// How many turns each contestant gets
-    #[arg(long, default_value_t = 12, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 10, value_parser = value_parser!(u64).range(1..))]
     pub rounds: u64,
     /// How long a turn is measured for
     #[arg(long, default_value = "30ms", value_parser = parse_duration, value_name = "TIME")]
