@@ -1,13 +1,13 @@
 //! iceoryx2's publish-subscribe, polled: loaned samples written and read in place, and none ever dropped.
 #![allow(unsafe_code)]
 
-use std::path;
+use std::{path, thread};
 
 use anyhow::{Context, Result, ensure};
 use iceoryx2::port::publisher::Publisher;
 use iceoryx2::port::subscriber::Subscriber;
 use iceoryx2::prelude::*;
-use iceoryx2::service::port_factory::publish_subscribe::PortFactory;
+use iceoryx2::service::port_factory::publish_subscribe::PortFactory as Factory;
 
 use super::polling::Polling;
 use super::{Lane, Lease, Receiver, Sender, Transport};
@@ -16,7 +16,7 @@ use crate::scratch::Scratch;
 /// More samples than this only slow it down, and take long to set up.
 const MAX_SAMPLES: usize = 1 << 16;
 
-type Topic = PortFactory<ipc::Service, [u8], ()>;
+type Topic = Factory<ipc::Service, [u8], ()>;
 
 /// One publisher and one subscriber, on the service variant that takes no locks.
 pub struct Iceoryx2;
@@ -58,6 +58,11 @@ impl Transport for Iceoryx2 {
 
     fn receiver(lane: &Lane) -> Result<Self::Receiver> {
         let (topic, node) = join(lane)?;
+        // A subscriber made before its publisher connects only at its first receive, and until
+        // then a full buffer drops messages.
+        while topic.dynamic_config().number_of_publishers() == 0 {
+            thread::yield_now();
+        }
         Ok(End {
             port: topic.subscriber_builder().create()?,
             polling: Polling::on(lane),

@@ -76,6 +76,7 @@ pub trait Task {
     /// What the task gives.
     type Output;
     /// What the task needs of the transport.
+    #[cfg_attr(not(feature = "peers"), expect(dead_code, reason = "only shaq asks"))]
     fn needs(&self) -> &Needs;
     /// Does the task.
     fn run<T: Transport>(self) -> Self::Output;
