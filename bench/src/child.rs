@@ -29,14 +29,16 @@ pub fn in_role(role: &Role) -> Result<Command> {
 pub struct Child(process::Child);
 
 impl Child {
-    /// Starts `command`. Call it on the main thread: the child is killed when the calling thread ends.
+    /// Starts `command`. Call it on the main thread: the child is killed when the calling thread
+    /// ends.
     pub fn spawn(command: &mut Command) -> Result<Self> {
         let harness = getpid();
         let die_with_harness = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
             if getppid() == Some(harness) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
         };
-        // SAFETY: between fork and exec the closure makes two system calls; it neither allocates nor locks.
+        // SAFETY: between fork and exec the closure makes two system calls; it neither allocates
+        // nor locks.
         unsafe { command.pre_exec(die_with_harness) };
         let child =
             command.spawn().with_context(|| format!("cannot start {:?}", command.get_program()))?;
@@ -56,7 +58,8 @@ impl Child {
         Ok(self.0.try_wait()?)
     }
 
-    /// Waits for the process to end by itself, and fails unless it does so in time and with success.
+    /// Waits for the process to end by itself, and fails unless it does so in time and with
+    /// success.
     pub fn finish(&mut self, patience: Duration) -> Result<()> {
         if self.status()?.is_none() {
             let exit = pidfd_open(Pid::from_child(&self.0), PidfdFlags::empty())?;
@@ -95,7 +98,8 @@ impl Dialogue {
         write_line(self.child.0.stdin.as_mut().context("the child has no input")?, value)
     }
 
-    /// Reads one line from each child. Fails as soon as any of them ends, since the rest may wait for it for ever.
+    /// Reads one line from each child. Fails as soon as any of them ends, since the rest may wait
+    /// for it for ever.
     pub fn hear_all<T: DeserializeOwned>(
         children: &mut [Self],
         patience: Duration,

@@ -1,9 +1,10 @@
 //! `corelane-bench`: measures the queue against its peers, and tests it under a storm of kills.
 //!
-//! - [`queue`] runs the cases and reports them; [`contestants`] puts each transport behind one pair of traits.
+//! - [`queue`] runs the cases and reports them; [`contestants`] puts each transport behind one pair
+//!   of traits.
 //! - [`chaos`] kills senders and receivers at random and audits what happened to every message.
-//! - Both stand on [`pattern`] (what a message holds), [`child`] (processes), [`shared_file`] (memory that they
-//!   share), [`scratch`] (files that must not outlive a run) and [`clock`].
+//! - Both stand on [`pattern`] (what a message holds), [`child`] (processes), [`shared_file`]
+//!   (memory that they share), [`scratch`] (files that must not outlive a run) and [`clock`].
 
 mod chaos;
 mod child;

@@ -1,8 +1,9 @@
 //! What a message holds: every byte follows from a tag, which is also its first word.
 //!
-//! A 64-byte line is one pair of words four times over, and each line's pair differs from the one before. So stale,
-//! torn and shifted data all show, while writing and checking take only a few vector instructions a line.
-//! The vectors are explicit, because the compiler's own choice differed from one contestant's loop to the next.
+//! A 64-byte line is one pair of words four times over, and each line's pair differs from the one
+//! before. So stale, torn and shifted data all show, while writing and checking take only a few
+//! vector instructions a line. The vectors are explicit, because the compiler's own choice differed
+//! from one contestant's loop to the next.
 
 use bytemuck::cast;
 use wide::u64x2;

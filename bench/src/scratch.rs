@@ -1,7 +1,8 @@
 //! Files that must not outlive a run, however it ends.
 //!
-//! Each has the run's token in its name. A janitor process waits on a pipe that the harness and all its children hold
-//! open, and removes those files once the last of them has gone, even by `SIGKILL`.
+//! Each has the run's token in its name. A janitor process waits on a pipe that the harness and all
+//! its children hold open, and removes those files once the last of them has gone, even by
+//! `SIGKILL`.
 
 use std::fs::{self, DirBuilder};
 use std::io;

@@ -1,4 +1,5 @@
-//! Nameless files in memory, which the harness makes and its children open. They go with their last holder.
+//! Nameless files in memory, which the harness makes and its children open. They go with their last
+//! holder.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -60,8 +61,9 @@ impl Mapping {
     /// The file as atomic words.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is page-aligned, covers this many words and lasts as long as the borrow; no shared file
-        // ever shrinks. Any bits make an atomic, and other processes may change one at any time.
+        // SAFETY: the mapping is page-aligned, covers this many words and lasts as long as the
+        // borrow; no shared file ever shrinks. Any bits make an atomic, and other processes may
+        // change one at any time.
         unsafe { slice::from_raw_parts(self.base().cast(), self.0.len() / size_of::<AtomicU64>()) }
     }
 }

@@ -1,8 +1,9 @@
 //! An account of every message, kept in shared memory apart from the queue.
 //!
-//! A process can die between doing a thing and writing it down. So it writes its intent first and the result after,
-//! and only a process that the harness doomed may leave an intent behind. Deliveries are checked as they happen;
-//! [`Ledger::audit`] checks the rest once the queue has ended.
+//! A process can die between doing a thing and writing it down. So it writes its intent first and
+//! the result after, and only a process that the harness doomed may leave an intent behind.
+//! Deliveries are checked as they happen; [`Ledger::audit`] checks the rest once the queue has
+//! ended.
 
 use std::collections::HashMap;
 use std::ops::{AddAssign, Range};
@@ -15,7 +16,8 @@ use crate::pattern;
 /// The most processes that one ledger has room for.
 pub const MAX_PROCESSES: usize = 4096;
 
-// The ledger's words: counters in separate cache lines, then a row for each process, then one for each ticket.
+// The ledger's words: counters in separate cache lines, then a row for each process, then one for
+// each ticket.
 const NEXT_TICKET: usize = 0;
 const RELEASED: usize = 16;
 const REDELIVERIES: usize = 32;
@@ -37,7 +39,8 @@ const TAKING: usize = 2;
 const SENDING: usize = 0;
 const DELIVERY: usize = 1;
 
-/// What a process last did with a message. Sending notes start at `Drafting`, delivery notes at `Held`.
+/// What a process last did with a message. Sending notes start at `Drafting`, delivery notes at
+/// `Held`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Nothing,
@@ -53,7 +56,8 @@ pub enum Step {
     Released,
 }
 
-/// One word: the step (8 bits), the process (24), and the message's length or its delivery count (32).
+/// One word: the step (8 bits), the process (24), and the message's length or its delivery count
+/// (32).
 #[derive(Clone, Copy)]
 struct Note {
     step: Step,
@@ -212,7 +216,8 @@ pub struct Page<'a> {
 }
 
 impl Page<'_> {
-    /// Takes tickets for messages about to be drafted, unless the ledger is full. A ticket is its message's tag.
+    /// Takes tickets for messages about to be drafted, unless the ledger is full. A ticket is its
+    /// message's tag.
     pub fn take_tickets(&self, count: u64) -> Option<Range<u64>> {
         let first = self.ledger.words[NEXT_TICKET].fetch_add(count, Relaxed);
         (first + count <= self.ledger.capacity()).then_some(first..first + count)
@@ -224,12 +229,14 @@ impl Page<'_> {
         self.ledger.ticket_word(ticket, SENDING).store(note.pack(), Release);
     }
 
-    /// Notes how many messages this process may take before it has written them down; 0 once it has.
+    /// Notes how many messages this process may take before it has written them down; 0 once it
+    /// has.
     pub fn taking(&self, messages: usize) {
         self.ledger.process_word(self.process, TAKING).store(messages as u64, Release);
     }
 
-    /// Checks a delivery against all that is known of the message, and notes that this process holds it.
+    /// Checks a delivery against all that is known of the message, and notes that this process
+    /// holds it.
     pub fn receive(&mut self, message: &[u8], deliveries: u32) -> Result<Receipt, Fault> {
         let ledger = self.ledger;
         let torn = Fault::Torn { len: message.len() };

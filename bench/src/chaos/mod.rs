@@ -1,7 +1,9 @@
-//! `corelane-bench chaos`: kills and stops senders and receivers at random, and accounts for every message.
+//! `corelane-bench chaos`: kills and stops senders and receivers at random, and accounts for every
+//! message.
 //!
-//! A run is a series of [`storm`]s, each on a new queue of another shape. Every [`sender`] and [`receiver`] writes
-//! what it does in a [`ledger`] that lies outside the queue, and the ledger names any [`fault`].
+//! A run is a series of [`storm`]s, each on a new queue of another shape. Every [`sender`] and
+//! [`receiver`] writes what it does in a [`ledger`] that lies outside the queue, and the ledger
+//! names any [`fault`].
 
 mod fault;
 mod ledger;
@@ -29,7 +31,8 @@ pub struct Options {
     /// How many processes to kill
     #[arg(long, default_value_t = 10_000, value_name = "N")]
     kills: u64,
-    /// Repeats a run's choices of queues, sizes and victims, though not its timing [default: random]
+    /// Repeats a run's choices of queues, sizes and victims, though not its timing [default:
+    /// random]
     #[arg(long)]
     seed: Option<u64>,
 }
@@ -100,19 +103,22 @@ enum Leaving {
 impl Job {
     /// Sends or receives until the queue ends.
     pub fn run(self) -> Result<()> {
-        // With the lowest priority, busy processes do not hold up the harness or each other's start.
+        // With the lowest priority, busy processes do not hold up the harness or each other's
+        // start.
         rustix::process::nice(19)?;
         let mapping = Mapping::lazy(&self.ledger)?;
         let ledger = Ledger::new(mapping.words());
         self.work(ledger.page_of(self.process)).inspect_err(|_| {
-            // A kill may come before the exit status does, so the harness is told through the ledger too.
+            // A kill may come before the exit status does, so the harness is told through the
+            // ledger too.
             ledger.raise_alarm();
         })
     }
 
     fn work(&self, mut page: Page) -> Result<()> {
         let mut random = Rng::with_seed(self.seed);
-        // Not `Spin`: with more processes than CPUs, spinners would leave little time for anything else.
+        // Not `Spin`: with more processes than CPUs, spinners would leave little time for anything
+        // else.
         let wait = if random.u8(..4) == 0 { WaitStrategy::Sleep } else { WaitStrategy::default() };
         let builder = Queue::builder().wait_strategy(wait);
         let queue = match &self.queue {
@@ -131,7 +137,8 @@ impl Job {
     }
 }
 
-/// How many operations a handle is used for: now and then a few, and mostly more than its process lives to do.
+/// How many operations a handle is used for: now and then a few, and mostly more than its process
+/// lives to do.
 fn handle_lifetime(random: &mut Rng) -> u32 {
     1 << random.u32(4..24)
 }

@@ -1,5 +1,5 @@
-//! A storm's receiver: takes messages in every form, holds several, lets them go in any order, and writes each step
-//! in the ledger.
+//! A storm's receiver: takes messages in every form, holds several, lets them go in any order, and
+//! writes each step in the ledger.
 
 use std::time::Duration;
 
@@ -37,7 +37,8 @@ pub fn work(queue: &Queue, page: &mut Page, random: &mut Rng) -> Result<Leaving>
             hand.held.push((page.receive(&message, message.deliveries())?, message));
         }
         page.taking(0);
-        // A receiver that holds messages is told of the closing early, and some of them may yet come back.
+        // A receiver that holds messages is told of the closing early, and some of them may yet
+        // come back.
         if taken == Taken::Closed && hand.held.is_empty() {
             return Ok(Leaving::ForGood);
         }

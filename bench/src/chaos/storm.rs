@@ -1,4 +1,5 @@
-//! One queue's life under fire: starts its processes, stops and kills them, and sees that it moves, ends and goes.
+//! One queue's life under fire: starts its processes, stops and kills them, and sees that it moves,
+//! ends and goes.
 
 use std::os::unix::process::ExitStatusExt;
 use std::thread;
@@ -18,7 +19,8 @@ use crate::scratch::{Name, Scratch};
 use crate::shared_file::{Mapping, SharedFile};
 
 const MAX_KILLS: u64 = 500;
-/// Between two checks that the queue still moves. The number of processes on each side changes then too.
+/// Between two checks that the queue still moves. The number of processes on each side changes then
+/// too.
 const KILLS_PER_GUST: u64 = 25;
 const MAX_PER_SIDE: usize = 3;
 const TICKETS: usize = 16 << 20;
@@ -152,7 +154,8 @@ impl Storm {
                 self.kill()?;
                 progress.inc(1);
             }
-            // More releases than the queue holds show that it went all the way round, past every dead claim.
+            // More releases than the queue holds show that it went all the way round, past every
+            // dead claim.
             self.calm()?;
             let moved = self.wait_for_releases(self.capacity.messages() as u64 + 2, PATIENCE)?;
             ensure!(moved, "the queue is stuck");
@@ -234,7 +237,8 @@ impl Storm {
         Ok(())
     }
 
-    /// Returns whether this many more messages were released in time, or the senders ran out of tickets.
+    /// Returns whether this many more messages were released in time, or the senders ran out of
+    /// tickets.
     fn wait_for_releases(&self, count: u64, patience: Duration) -> Result<bool> {
         let (goal, began) = (self.ledger().progress() + count, Instant::now());
         loop {

@@ -1,8 +1,10 @@
-//! Aeron over IPC, through its C API: messages are claimed and read in place, up to the largest frame.
+//! Aeron over IPC, through its C API: messages are claimed and read in place, up to the largest
+//! frame.
 //!
-//! Each lane has its own media driver, which the sender runs when it is held back or has time to spare. No third
-//! thread competes for the two CPUs that every contestant gets. Nothing is ever closed: the ends last as long as their
-//! worker process, and the lane's directory goes with its lease.
+//! Each lane has its own media driver, which the sender runs when it is held back or has time to
+//! spare. No third thread competes for the two CPUs that every contestant gets. Nothing is ever
+//! closed: the ends last as long as their worker process, and the lane's directory goes with its
+//! lease.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_int, c_void};
@@ -24,7 +26,8 @@ const FRAGMENTS_PER_POLL: usize = 256;
 /// Nobody sends heartbeats between rounds, so no timeout may run out during a case.
 const PATIENCE_MS: u64 = 24 * 3600 * 1000;
 
-/// A shared or an exclusive publication, and one subscription. The lane's buffer size is the term length.
+/// A shared or an exclusive publication, and one subscription. The lane's buffer size is the term
+/// length.
 pub struct Aeron<const EXCLUSIVE: bool>;
 
 impl<const EXCLUSIVE: bool> Transport for Aeron<EXCLUSIVE> {
@@ -63,8 +66,8 @@ impl<const EXCLUSIVE: bool> Transport for Aeron<EXCLUSIVE> {
         };
         let Publication { shared, exclusive, driver, .. } = &mut publication;
         let mut request = null_mut();
-        // SAFETY: the client is live and used by this thread alone, a request is polled only until it completes, and
-        // a publication is used only once its request has.
+        // SAFETY: the client is live and used by this thread alone, a request is polled only until
+        // it completes, and a publication is used only once its request has.
         unsafe {
             let step = || driver.work().and_then(|()| check(aeron_main_do_work(client)));
             if EXCLUSIVE {
@@ -88,8 +91,9 @@ impl<const EXCLUSIVE: bool> Transport for Aeron<EXCLUSIVE> {
     fn receiver(lane: &Lane) -> Result<Image> {
         let client = connect(lane)?;
         let (mut request, mut subscription) = (null_mut(), null_mut());
-        // SAFETY: the client is live and used by this thread alone, the request is polled only until it completes,
-        // and the subscription is used only once it has. The image is retained, and never released.
+        // SAFETY: the client is live and used by this thread alone, the request is polled only
+        // until it completes, and the subscription is used only once it has. The image is retained,
+        // and never released.
         let image = unsafe {
             let step = || check(aeron_main_do_work(client));
             let (channel, none) = (c"aeron:ipc".as_ptr(), null_mut());
@@ -127,7 +131,8 @@ impl Driver {
     fn start(lane: &Lane) -> Result<Self> {
         let directory = CString::new(lane.address.as_str())?;
         let (mut context, mut driver) = (null_mut(), null_mut());
-        // SAFETY: each pointer is used only after the call that makes it has succeeded; the path is copied.
+        // SAFETY: each pointer is used only after the call that makes it has succeeded; the path is
+        // copied.
         unsafe {
             check(aeron_driver_context_init(&mut context))?;
             check(aeron_driver_context_set_dir(context, directory.as_ptr()))?;
@@ -159,7 +164,8 @@ impl Driver {
 fn connect(lane: &Lane) -> Result<*mut aeron_t> {
     let directory = CString::new(lane.address.as_str())?;
     let (mut context, mut client) = (null_mut(), null_mut());
-    // SAFETY: each pointer is used only after the call that makes it has succeeded; the path is copied.
+    // SAFETY: each pointer is used only after the call that makes it has succeeded; the path is
+    // copied.
     unsafe {
         check(aeron_context_init(&mut context))?;
         check(aeron_context_set_dir(context, directory.as_ptr()))?;
@@ -186,7 +192,8 @@ fn drive(step: impl Fn() -> Result<()>, mut outcome: impl FnMut() -> c_int) -> R
 #[inline(always)]
 fn check(status: c_int) -> Result<()> {
     if status < 0 {
-        // SAFETY: Aeron keeps a terminated message for each thread, which is copied before the next call.
+        // SAFETY: Aeron keeps a terminated message for each thread, which is copied before the next
+        // call.
         bail!("Aeron: {}", unsafe { CStr::from_ptr(aeron_errmsg()) }.to_string_lossy());
     }
     Ok(())
@@ -250,7 +257,8 @@ impl<const EXCLUSIVE: bool> Sender for Publication<EXCLUSIVE> {
             });
         }
         let mut claim = aeron_buffer_claim_t::default();
-        // SAFETY: the publication is live. A claim that succeeds gives this thread `len` mapped bytes until its commit.
+        // SAFETY: the publication is live. A claim that succeeds gives this thread `len` mapped
+        // bytes until its commit.
         unsafe {
             self.insist(|| {
                 if EXCLUSIVE {
@@ -314,8 +322,8 @@ fn poll<F: FnMut(&[u8], &dyn Fn() -> u8)>(
         len: usize,
         header: *mut aeron_header_t,
     ) {
-        // SAFETY: `visit` is the closure that `poll` lends for the call. Aeron keeps the fragment and its header
-        // unchanged until this returns.
+        // SAFETY: `visit` is the closure that `poll` lends for the call. Aeron keeps the fragment
+        // and its header unchanged until this returns.
         unsafe {
             let flags = || {
                 let mut values = aeron_header_values_t::default();

@@ -1,4 +1,5 @@
-//! The floor for streams: a one-to-one ring of packed slots and a cursor, with no lengths and no crash safety.
+//! The floor for streams: a one-to-one ring of packed slots and a cursor, with no lengths and no
+//! crash safety.
 #![allow(unsafe_code)]
 
 use std::slice;
@@ -10,8 +11,9 @@ use super::slots::Slots;
 use super::{Lane, Lease, Receiver, Sender, Transport};
 use crate::scratch::Scratch;
 
-/// A receiver that finds fewer bytes than this waiting, but more than one message, is on the heels of a stream. It
-/// then keeps off the cursor for some pauses, since each look costs the sender a cache miss.
+/// A receiver that finds fewer bytes than this waiting, but more than one message, is on the heels
+/// of a stream. It then keeps off the cursor for some pauses, since each look costs the sender a
+/// cache miss.
 const CLOSE_BEHIND_BYTES: u64 = 16 << 10;
 const PAUSES_WHEN_CLOSE: usize = 64;
 
@@ -55,7 +57,8 @@ impl CursorRing {
     #[inline(always)]
     fn write(&mut self, fill: impl FnOnce(&mut [u8])) {
         self.slots.wait_for_room();
-        // SAFETY: `len` fits a slot. The receiver has released this one, and stays out until the cursor passes it.
+        // SAFETY: `len` fits a slot. The receiver has released this one, and stays out until the
+        // cursor passes it.
         fill(unsafe { slice::from_raw_parts_mut(self.slots.current(), self.len) });
         self.slots.position += 1;
     }
@@ -112,7 +115,8 @@ impl Receiver for CursorRing {
         if self.slots.position == self.slots.limit {
             self.wait_for_messages();
         }
-        // SAFETY: `len` fits a slot. The cursor has passed this one, and the sender stays out until it is released.
+        // SAFETY: `len` fits a slot. The cursor has passed this one, and the sender stays out until
+        // it is released.
         visit(unsafe { slice::from_raw_parts(self.slots.current(), self.len) });
         self.slots.release();
         Ok(())

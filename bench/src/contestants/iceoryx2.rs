@@ -1,4 +1,5 @@
-//! iceoryx2's publish-subscribe, polled: loaned samples written and read in place, and none ever dropped.
+//! iceoryx2's publish-subscribe, polled: loaned samples written and read in place, and none ever
+//! dropped.
 #![allow(unsafe_code)]
 
 use std::{path, thread};

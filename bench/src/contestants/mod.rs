@@ -1,4 +1,5 @@
-//! The transports under test, each behind the same pair of traits, so that all do the same work in the same loops.
+//! The transports under test, each behind the same pair of traits, so that all do the same work in
+//! the same loops.
 
 #[cfg(feature = "peers")]
 mod aeron;
@@ -93,7 +94,8 @@ pub struct Needs {
     pub many_to_many: bool,
     /// A receiver must sleep in the kernel while it waits.
     pub sleeping: bool,
-    /// Only throughput counts, so an end that finds nothing to do should leave the other in peace for a while.
+    /// Only throughput counts, so an end that finds nothing to do should leave the other in peace
+    /// for a while.
     pub streaming: bool,
     /// Processes share CPUs, so one that polls should give way.
     pub crowded: bool,
@@ -141,7 +143,8 @@ pub trait Transport {
 
 /// The sending end of a lane.
 pub trait Sender {
-    /// Waits for room, has `fill` write `len` bytes, in place if the transport allows, and sends them.
+    /// Waits for room, has `fill` write `len` bytes, in place if the transport allows, and sends
+    /// them.
     fn send(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<()>;
 
     /// Sends `count` messages, by the transport's batch form if it has one.
@@ -163,8 +166,8 @@ pub trait Sender {
 
 /// The receiving end of a lane.
 pub trait Receiver {
-    /// Waits for a message, shows it to `visit` and releases it. A transport whose ordinary call hands over all that
-    /// has arrived may do that.
+    /// Waits for a message, shows it to `visit` and releases it. A transport whose ordinary call
+    /// hands over all that has arrived may do that.
     fn recv(&mut self, visit: impl FnMut(&[u8])) -> Result<()>;
 
     /// The same for up to `max` messages, by the transport's batch form if it has one.

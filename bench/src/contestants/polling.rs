@@ -4,8 +4,8 @@ use std::{hint, thread};
 
 use super::Lane;
 
-/// A few microseconds. An end that polls a stream without rest takes from the other the very cache lines that it is
-/// writing, which costs some transports most of their speed.
+/// A few microseconds. An end that polls a stream without rest takes from the other the very cache
+/// lines that it is writing, which costs some transports most of their speed.
 const PAUSES_IN_A_STREAM: usize = 200;
 
 /// Spins on a CPU of its own, and gives way on a shared one.

@@ -1,4 +1,5 @@
-//! shaq's many-to-many and one-to-one queues, written and read in place. Their message size is fixed at compile time.
+//! shaq's many-to-many and one-to-one queues, written and read in place. Their message size is
+//! fixed at compile time.
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
@@ -12,7 +13,8 @@ use super::{Lane, Lease, Receiver, Sender, Task, Transport};
 use crate::scratch::Scratch;
 use crate::shared_file::{self, SharedFile};
 
-/// Runs `task` with the queue for its message size. At any other size, that queue says that it does not suit.
+/// Runs `task` with the queue for its message size. At any other size, that queue says that it does
+/// not suit.
 pub fn apply<K: Task>(task: K, many_to_many: bool) -> K::Output {
     fn at_size<K: Task, const LEN: usize>(task: K, many_to_many: bool) -> K::Output {
         if many_to_many { task.run::<ManyToMany<LEN>>() } else { task.run::<OneToOne<LEN>>() }
@@ -54,22 +56,23 @@ macro_rules! transport {
             fn prepare(lane: &mut Lane, _: &Scratch) -> Result<Lease> {
                 let file = SharedFile::new(0)?;
                 let len = $queue::minimum_file_size::<Slot<LEN>>(lane.slots(LEN));
-                // SAFETY: the file is new and nobody else has it yet, so this is its only initialisation.
+                // SAFETY: the file is new and nobody else has it yet, so this is its only
+                // initialisation.
                 unsafe { $queue::Producer::<Slot<LEN>>::create(file.file(), len) }?;
                 lane.address = file.path();
                 Ok(Box::new(file))
             }
 
             fn sender(lane: &Lane) -> Result<Self::Sender> {
-                // SAFETY: `prepare` made the queue for this slot type, which is plain bytes, and dropped its own
-                // end. Only a many-to-many lane gets a second sender.
+                // SAFETY: `prepare` made the queue for this slot type, which is plain bytes, and
+                // dropped its own end. Only a many-to-many lane gets a second sender.
                 let handle = unsafe { $queue::Producer::join(&shared_file::open(&lane.address)?) }?;
                 Ok(End { handle, polling: Polling::on(lane), slots: lane.slots(LEN) })
             }
 
             fn receiver(lane: &Lane) -> Result<Self::Receiver> {
-                // SAFETY: `prepare` made the queue for this slot type, which is plain bytes. Only a many-to-many
-                // lane gets a second receiver.
+                // SAFETY: `prepare` made the queue for this slot type, which is plain bytes. Only a
+                // many-to-many lane gets a second receiver.
                 let handle = unsafe { $queue::Consumer::join(&shared_file::open(&lane.address)?) }?;
                 Ok(End { handle, polling: Polling::on(lane), slots: lane.slots(LEN) })
             }
@@ -82,14 +85,16 @@ transport!(OneToOne, spsc, many_to_many: false);
 
 #[inline(always)]
 fn bytes<const LEN: usize>(slot: &mut MaybeUninit<Slot<LEN>>) -> &mut [u8] {
-    // SAFETY: the slot lies in a mapped file, whose bytes all have values, and any bytes make a `Slot`.
+    // SAFETY: the slot lies in a mapped file, whose bytes all have values, and any bytes make a
+    // `Slot`.
     unsafe { &mut slot.assume_init_mut().0 }
 }
 
 impl<const LEN: usize> Sender for End<mpmc::Producer<Slot<LEN>>> {
     #[inline(always)]
     fn send(&mut self, _len: usize, fill: impl FnOnce(&mut [u8])) -> Result<()> {
-        // SAFETY: the slot is initialised when the guard publishes it, whatever `fill` does: see `bytes`.
+        // SAFETY: the slot is initialised when the guard publishes it, whatever `fill` does: see
+        // `bytes`.
         let mut guard = self.polling.until(|| unsafe { self.handle.try_reserve_write() });
         fill(bytes(guard.as_mut()));
         Ok(())
@@ -104,7 +109,8 @@ impl<const LEN: usize> Sender for End<mpmc::Producer<Slot<LEN>>> {
     ) -> Result<()> {
         let mut sent = 0;
         while let Some(part) = NonZeroUsize::new((count - sent).min(self.slots)) {
-            // SAFETY: the slots are initialised when the batch publishes them, whatever `fill` does: see `bytes`.
+            // SAFETY: the slots are initialised when the batch publishes them, whatever `fill`
+            // does: see `bytes`.
             let mut batch =
                 self.polling.until(|| unsafe { self.handle.try_reserve_write_batch(part) });
             for index in 0..part.get() {
@@ -139,7 +145,8 @@ impl<const LEN: usize> Sender for End<spsc::Producer<Slot<LEN>>> {
     fn send(&mut self, _len: usize, fill: impl FnOnce(&mut [u8])) -> Result<()> {
         loop {
             let mut batch = self.handle.write_batch();
-            // SAFETY: the slot is initialised when the batch publishes it, whatever `fill` does: see `bytes`.
+            // SAFETY: the slot is initialised when the batch publishes it, whatever `fill` does:
+            // see `bytes`.
             if let Some(slot) = unsafe { batch.try_as_mut() } {
                 fill(bytes(slot));
                 return Ok(());
@@ -158,7 +165,8 @@ impl<const LEN: usize> Sender for End<spsc::Producer<Slot<LEN>>> {
         let mut batch = self.handle.write_batch();
         for index in 0..count {
             loop {
-                // SAFETY: the slot is initialised when the batch publishes it, whatever `fill` does: see `bytes`.
+                // SAFETY: the slot is initialised when the batch publishes it, whatever `fill`
+                // does: see `bytes`.
                 if let Some(slot) = unsafe { batch.try_as_mut() } {
                     fill(index, bytes(slot));
                     break;

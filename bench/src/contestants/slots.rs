@@ -1,4 +1,5 @@
-//! The memory of a bare ring: a page of cursors, then equal slots. Also the return of room, which both rings share.
+//! The memory of a bare ring: a page of cursors, then equal slots. Also the return of room, which
+//! both rings share.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::AtomicU64;
@@ -21,7 +22,8 @@ pub struct Slots {
     stride: usize,
     /// The number of slots, a power of two, less one.
     mask: u64,
-    /// The receiver tells of its progress when `position` has none of these bits: eight times a lap.
+    /// The receiver tells of its progress when `position` has none of these bits: eight times a
+    /// lap.
     release_mask: u64,
     /// How many messages this end has sent or received. Exact.
     pub position: u64,
@@ -92,7 +94,8 @@ impl Slots {
 
     #[inline(always)]
     fn cursor(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: both offsets are aligned and inside the first page, which is only ever used as atomics.
+        // SAFETY: both offsets are aligned and inside the first page, which is only ever used as
+        // atomics.
         unsafe { AtomicU64::from_ptr(self.mapping.base().add(offset).cast()) }
     }
 }

@@ -1,5 +1,5 @@
-//! The floor for latency: a one-to-one ring whose receiver watches a stamp beside the message, with no crash safety.
-//! With a sleep on that stamp in place of the poll, it is the bare futex.
+//! The floor for latency: a one-to-one ring whose receiver watches a stamp beside the message, with
+//! no crash safety. With a sleep on that stamp in place of the poll, it is the bare futex.
 #![allow(unsafe_code)]
 
 use std::slice;
@@ -58,7 +58,8 @@ impl<const SLEEPS: bool> Transport for StampedRing<SLEEPS> {
 impl<const SLEEPS: bool> StampedRing<SLEEPS> {
     #[inline(always)]
     fn trailer(&self) -> &Trailer {
-        // SAFETY: the stride leaves aligned room for a trailer here, and both ends use those bytes only as atomics.
+        // SAFETY: the stride leaves aligned room for a trailer here, and both ends use those bytes
+        // only as atomics.
         unsafe { &*self.slots.current().add(self.trailer_offset).cast() }
     }
 
@@ -72,7 +73,8 @@ impl<const SLEEPS: bool> Sender for StampedRing<SLEEPS> {
     #[inline(always)]
     fn send(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<()> {
         self.slots.wait_for_room();
-        // SAFETY: the bytes end before the trailer. The receiver has released this slot, and waits for its stamp.
+        // SAFETY: the bytes end before the trailer. The receiver has released this slot, and waits
+        // for its stamp.
         fill(unsafe {
             slice::from_raw_parts_mut(self.slots.current(), len.min(self.trailer_offset))
         });
@@ -105,7 +107,8 @@ impl<const SLEEPS: bool> Receiver for StampedRing<SLEEPS> {
             }
         }
         let len = (trailer.len.load(Relaxed) as usize).min(self.trailer_offset);
-        // SAFETY: the bytes end before the trailer. The slot is stamped, and the sender waits for its release.
+        // SAFETY: the bytes end before the trailer. The slot is stamped, and the sender waits for
+        // its release.
         visit(unsafe { slice::from_raw_parts(self.slots.current(), len) });
         self.slots.release();
         Ok(())

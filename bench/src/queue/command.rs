@@ -1,7 +1,8 @@
 //! Races `corelane send` and `corelane recv` against `grep ''` piped into `grep ''`, on one text.
 //!
-//! Both read the same file in memory and write to another, whose pages are already there. The sink is a real file
-//! because grep stops at its first match when it writes to `/dev/null`. Each output is compared with the text.
+//! Both read the same file in memory and write to another, whose pages are already there. The sink
+//! is a real file because grep stops at its first match when it writes to `/dev/null`. Each output
+//! is compared with the text.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};

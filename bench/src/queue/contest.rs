@@ -78,7 +78,8 @@ impl Contest<'_> {
         // Where workers share CPUs, a turn has to span many time slices.
         let measured = self.options.round_time * if self.needs().crowded { 3 } else { 1 };
         for round in 0..self.options.rounds {
-            // The first warm-up also faults the buffers in. Later ones refill the caches after the others' turns.
+            // The first warm-up also faults the buffers in. Later ones refill the caches after the
+            // others' turns.
             let warm_up = if round == 0 { measured * 3 } else { measured / 4 };
             fastrand::shuffle(&mut teams);
             for team in &mut teams {
@@ -92,7 +93,8 @@ impl Contest<'_> {
         Ok(entries)
     }
 
-    /// On two CPUs, each gets a sender and a receiver, so that the two handles of a side really run at once.
+    /// On two CPUs, each gets a sender and a receiver, so that the two handles of a side really run
+    /// at once.
     fn cpu_of(&self, worker: usize) -> usize {
         let turn = if self.cpus.len() == 2 { worker + worker / 2 } else { worker };
         self.cpus[turn % self.cpus.len()]

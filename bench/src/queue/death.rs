@@ -15,7 +15,8 @@ use crate::{Role, pattern};
 
 const LEN: usize = 64;
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A victim holds on for a random time up to this, so that deaths fall anywhere between the survivor's checks.
+/// A victim holds on for a random time up to this, so that deaths fall anywhere between the
+/// survivor's checks.
 const MAX_HOLD_US: u64 = 25_000;
 
 /// From just before `SIGKILL` until a waiting receiver has the message that the victim held up.

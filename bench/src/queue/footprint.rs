@@ -18,7 +18,8 @@ pub struct Idle {
     pub cpu_percent: f64,
 }
 
-/// Waits on an empty queue that has a live sender, and counts the whole process's CPU time meanwhile.
+/// Waits on an empty queue that has a live sender, and counts the whole process's CPU time
+/// meanwhile.
 pub fn idle(capacity: Capacity, time: Duration) -> Result<Idle> {
     let queue = Queue::anonymous(capacity)?;
     let (_sender, receiver) = (queue.sender()?, queue.receiver()?);

@@ -1,4 +1,5 @@
-//! The page on which a team's workers wait for each other, and on which they probe how far apart their CPUs are.
+//! The page on which a team's workers wait for each other, and on which they probe how far apart
+//! their CPUs are.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -41,8 +42,8 @@ impl Meeting {
         })
     }
 
-    /// Waits for all workers, and returns to each the time at which the last one came. It never sleeps, since a
-    /// virtual CPU that goes idle may wake in another place.
+    /// Waits for all workers, and returns to each the time at which the last one came. It never
+    /// sleeps, since a virtual CPU that goes idle may wake in another place.
     pub fn gather(&mut self) -> u64 {
         if (self.word(ARRIVALS).fetch_add(1, AcqRel) + 1).is_multiple_of(self.workers) {
             self.word(START_NS).store(now_ns().max(self.start_ns + 1), Release);
@@ -54,7 +55,8 @@ impl Meeting {
         self.start_ns
     }
 
-    /// Bounces one cache line between two workers, of which one `serves`. Returns the median round trip.
+    /// Bounces one cache line between two workers, of which one `serves`. Returns the median round
+    /// trip.
     pub fn probe_ns(&mut self, serves: bool) -> u64 {
         let mut batches_ns = [0; PROBE_BATCHES];
         for batch_ns in &mut batches_ns {

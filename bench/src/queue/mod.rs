@@ -1,11 +1,11 @@
 //! `corelane-bench queue`: runs the chosen cases and reports them.
 //!
 //! - What to run: [`options`], [`case`].
-//! - Contests between transports: [`contest`] gives out the turns; each [`worker`] runs a [`workload`] on a
-//!   [`sequence`] of messages, between two probes at the [`meeting`].
+//! - Contests between transports: [`contest`] gives out the turns; each [`worker`] runs a
+//!   [`workload`] on a [`sequence`] of messages, between two probes at the [`meeting`].
 //! - Cases for corelane alone: [`death`], [`footprint`], [`command`].
-//! - Results: [`placement`] sorts the rounds, [`figures`] sums them up, [`targets`] judges them, [`report`] holds it
-//!   all and [`tables`] prints it.
+//! - Results: [`placement`] sorts the rounds, [`figures`] sums them up, [`targets`] judges them,
+//!   [`report`] holds it all and [`tables`] prints it.
 
 mod case;
 mod command;

@@ -18,11 +18,12 @@ pub struct Options {
     /// The cases to run [default: all]
     #[arg(long, value_delimiter = ',')]
     cases: Vec<CaseName>,
-    /// Who takes part: corelane, ring, futex, socket, and with the `peers` feature shaq, iceoryx2, aeron; or one
-    /// variant, such as ring-cursor [default: all]
+    /// Who takes part: corelane, ring, futex, socket, and with the `peers` feature shaq, iceoryx2,
+    /// aeron; or one variant, such as ring-cursor [default: all]
     #[arg(long, value_delimiter = ',', value_parser = parse_contestant, value_name = "NAMES")]
     contestants: Vec<String>,
-    /// Message sizes, such as 64,100,4KiB; a range such as 8..1000 mixes its sizes [default: depends on the case]
+    /// Message sizes, such as 64,100,4KiB; a range such as 8..1000 mixes its sizes [default:
+    /// depends on the case]
     #[arg(long, value_delimiter = ',')]
     sizes: Vec<Size>,
     /// How many turns each contestant gets
@@ -31,8 +32,8 @@ pub struct Options {
     /// How long a turn is measured for
     #[arg(long, default_value = "30ms", value_parser = parse_duration, value_name = "TIME")]
     pub round_time: Duration,
-    /// The CPUs of the sender and the receiver, then of the second pair; one CPU runs them all [default: the first
-    /// four allowed]
+    /// The CPUs of the sender and the receiver, then of the second pair; one CPU runs them all
+    /// [default: the first four allowed]
     #[arg(long, value_delimiter = ',')]
     cpus: Vec<usize>,
     /// corelane's byte capacity [default: what it picks for the host]
@@ -47,7 +48,8 @@ pub struct Options {
     /// Messages per second in the fixed-rate case
     #[arg(long, default_value_t = 100_000, value_parser = value_parser!(u64).range(1..=1_000_000_000))]
     pub rate: u64,
-    /// Call a placement far if a cache line's round trip takes longer than this [default: 2.5 times the run's best]
+    /// Call a placement far if a cache line's round trip takes longer than this [default: 2.5 times
+    /// the run's best]
     #[arg(long, value_parser = parse_duration, value_name = "TIME")]
     pub far_above: Option<Duration>,
     /// How many senders, and how many receivers, die in the death case
@@ -62,7 +64,8 @@ pub struct Options {
     /// The size of the command case's text; the case takes twice this much memory
     #[arg(long, default_value = "1GiB", value_parser = parse_bytes, value_name = "SIZE")]
     pub text_size: usize,
-    /// Also write the results to this file as JSON, with every buffer size; `-` prints them in place of the tables
+    /// Also write the results to this file as JSON, with every buffer size; `-` prints them in
+    /// place of the tables
     #[arg(long, value_name = "FILE")]
     pub json: Option<PathBuf>,
 }

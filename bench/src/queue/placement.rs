@@ -1,7 +1,7 @@
 //! Sorts rounds by how far apart their two CPUs were.
 //!
-//! A hypervisor may move virtual CPUs between cache domains at any moment, which changes every figure severalfold.
-//! Only rounds of one placement can be compared.
+//! A hypervisor may move virtual CPUs between cache domains at any moment, which changes every
+//! figure severalfold. Only rounds of one placement can be compared.
 
 use std::time::Duration;
 

@@ -1,6 +1,7 @@
 //! The numbered messages of one sender: every byte is written by it, and checked by the receiver.
 //!
-//! A message's tag is its number. A sender ends a pass with a message that also has the [`LAST`] bit.
+//! A message's tag is its number. A sender ends a pass with a message that also has the [`LAST`]
+//! bit.
 
 use std::iter::Sum;
 
@@ -16,7 +17,8 @@ pub const LAST: u64 = 1 << 63;
 /// Each worker numbers its messages from its index, shifted by this.
 const WORKER_SHIFT: u32 = 56;
 
-/// A count of messages and the wrapping sum of their tags, for the harness to match senders against receivers.
+/// A count of messages and the wrapping sum of their tags, for the harness to match senders against
+/// receivers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub messages: u64,
@@ -39,7 +41,8 @@ pub struct Sequence {
     size: Size,
     /// Messages in a batch share a length, so lengths follow from the number with these bits only.
     length_bits: u64,
-    /// The bits in which a tag must match `next`. None, where receivers compete and only the tallies can match.
+    /// The bits in which a tag must match `next`. None, where receivers compete and only the
+    /// tallies can match.
     order_bits: u64,
     first: u64,
     next: u64,
@@ -65,7 +68,8 @@ impl Sequence {
         }
     }
 
-    /// The same place, for a new pass. Numbers run on, so that an old message never passes for a new one.
+    /// The same place, for a new pass. Numbers run on, so that an old message never passes for a
+    /// new one.
     #[inline(always)]
     pub fn restart(self) -> Self {
         Self { first: self.next, tags: 0, ended: false, ..self }

@@ -1,4 +1,5 @@
-//! A pinned process that holds its ends of an entrant's lanes, and takes a turn whenever the harness says so.
+//! A pinned process that holds its ends of an entrant's lanes, and takes a turn whenever the
+//! harness says so.
 
 use std::io;
 use std::time::Duration;

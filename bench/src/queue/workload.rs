@@ -1,6 +1,7 @@
 //! The measured loops, the same for every contestant.
 //!
-//! Each loop is a function of its own and keeps its counters in locals, so that the compiler treats all alike.
+//! Each loop is a function of its own and keeps its counters in locals, so that the compiler treats
+//! all alike.
 
 use std::hint;
 use std::time::Duration;
@@ -95,8 +96,9 @@ impl Workload {
         Ok(())
     }
 
-    /// Leads round trips. The clock is read once a trip, just after the send, and a trip lasts from one reading to
-    /// the next. So the reading and its recording overlap the message's flight, instead of adding to it.
+    /// Leads round trips. The clock is read once a trip, just after the send, and a trip lasts from
+    /// one reading to the next. So the reading and its recording overlap the message's flight,
+    /// instead of adding to it.
     #[inline(never)]
     pub fn ask(
         &mut self,
@@ -118,8 +120,9 @@ impl Workload {
         })
     }
 
-    /// Leads round trips between sleepers. It rests before each, untimed: otherwise an answer can come before its
-    /// receiver has gone to sleep, and the pair falls into a rhythm in which nobody ever does.
+    /// Leads round trips between sleepers. It rests before each, untimed: otherwise an answer can
+    /// come before its receiver has gone to sleep, and the pair falls into a rhythm in which nobody
+    /// ever does.
     #[inline(never)]
     pub fn ask_sleeper(
         &mut self,
@@ -170,7 +173,8 @@ impl Workload {
         })
     }
 
-    /// Times each message from when it was due, so that a stall counts against every message that it delays.
+    /// Times each message from when it was due, so that a stall counts against every message that
+    /// it delays.
     #[inline(never)]
     pub fn recv_paced(&mut self, receiver: &mut impl Receiver, pass: Pass) -> Result<()> {
         let interval_ns = self.interval_ns;
@@ -215,8 +219,8 @@ impl Workload {
         })
     }
 
-    /// Receives until a sender's last message. Where two receivers compete, each takes one of the two last messages,
-    /// and the later of those follows everything else.
+    /// Receives until a sender's last message. Where two receivers compete, each takes one of the
+    /// two last messages, and the later of those follows everything else.
     #[inline(never)]
     pub fn recv_stream(&mut self, receiver: &mut impl Receiver) -> Result<()> {
         self.pass(|_, incoming, _| {
