@@ -1,0 +1,87 @@
+//! The examples, built and run as the README has it.
+
+#[path = "cli/process.rs"]
+mod process;
+
+use std::process::Command;
+
+use process::{Process, file_with, wait_until};
+
+/// Builds the example if it is stale: `cargo test --test examples` alone would not.
+fn example(name: &str) -> Command {
+    let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
+    let build = Command::new(env!("CARGO"))
+        .args(["build", "--message-format=json", "--profile", profile, "--example", name])
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .output()
+        .unwrap();
+    assert!(build.status.success(), "{}", String::from_utf8_lossy(&build.stderr));
+    let path = serde_json::Deserializer::from_slice(&build.stdout)
+        .into_iter::<serde_json::Value>()
+        .find_map(|event| Some(event.unwrap()["executable"].as_str()?.to_owned()));
+    let mut command = Command::new(path.unwrap());
+    command.current_dir("/");
+    command
+}
+
+#[track_caller]
+fn assert_survived_a_kill(report: &str) {
+    for phrase in ["killed by SIGKILL", "counts once", "the same as one process", "MiB/s", "p99"] {
+        assert!(report.contains(phrase), "{report} lacks {phrase:?}");
+    }
+}
+
+#[test]
+fn hello_gets_a_message_from_its_child() {
+    assert!(Process::start(example("hello")).text().contains("got: hello from process"));
+}
+
+#[test]
+fn the_pipeline_survives_a_kill_on_the_repositorys_sources() {
+    assert_survived_a_kill(&Process::start(example("pipeline")).text());
+}
+
+#[test]
+fn the_pipeline_runs_on_one_cpu() {
+    let mut taskset = Command::new("taskset");
+    taskset.args(["-c", &corelane::host::allowed_cpus()[0].to_string()]);
+    taskset.arg(example("pipeline").get_program());
+    assert_survived_a_kill(&Process::start(taskset).text());
+}
+
+#[test]
+fn the_pipeline_counts_awkward_files_exactly() {
+    let (long_word, long_line) = ("x".repeat(3_000_000), "word ".repeat(100_000) + "\n");
+    let contents =
+        [&b""[..], b"no newline", long_word.as_bytes(), b"\xff\xfe \0\r\n", long_line.as_bytes()];
+    let files = contents.map(file_with);
+    let paths = files.iter().map(|file| file.path());
+    let report = Process::start_with(example("pipeline"), |c| c.args(paths)).text();
+    assert!(report.contains("\n2 lines, 100005 words, 3500017 bytes"), "{report}");
+    assert_survived_a_kill(&report);
+}
+
+#[test]
+fn the_pipeline_ends_on_no_text_and_names_a_missing_file() {
+    let empty = file_with("");
+    let report = Process::start_with(example("pipeline"), |c| c.arg(empty.path())).text();
+    assert!(report.contains("\n0 lines, 0 words, 0 bytes"), "{report}");
+
+    let missing = empty.path().with_extension("missing");
+    let (status, stderr) = Process::start_with(example("pipeline"), |c| c.arg(missing)).end();
+    assert!(status == Some(1) && stderr.contains(".missing"), "{stderr}");
+}
+
+#[test]
+fn a_pipeline_that_is_killed_leaves_no_process() {
+    let pipeline = Process::start(example("pipeline"));
+    let report = || String::from_utf8(pipeline.stdout()).unwrap();
+    wait_until("every stage has started", || report().contains("collector"));
+    let report = report();
+    drop(pipeline);
+    for line in report.lines().filter(|line| line.contains("runs on CPU")) {
+        // A process that has ended, reaped or not, has no executable.
+        let executable = format!("/proc/{}/exe", line.split(' ').nth(1).unwrap());
+        wait_until("the stage has ended", || std::fs::read_link(&executable).is_err());
+    }
+}
