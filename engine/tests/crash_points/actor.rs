@@ -163,13 +163,23 @@ impl Actor {
     }
 
     pub fn send_in_place(&mut self) {
+        expect_no_timeout(self.write_during(PATIENCE, || {}));
+    }
+
+    /// Runs `meanwhile` in the middle of a send in place, if there is room for one.
+    pub fn write_during(
+        &mut self,
+        limit: Duration,
+        meanwhile: impl FnOnce(),
+    ) -> Result<(), Refusal> {
         let (id, payload) = self.compose();
         let sender = self.sender.as_mut().unwrap();
-        let result = sender.send_with_timeout(payload.len(), PATIENCE, |space| {
+        let result = sender.send_with_timeout(payload.len(), limit, |space| {
             space.copy_from_slice(&payload);
+            meanwhile();
             self.journal.record(id, Event::Offered);
         });
-        expect_no_timeout(self.journal.outcome(id, result));
+        self.journal.outcome(id, result)
     }
 
     pub fn send_batch(&mut self) {

@@ -1,4 +1,5 @@
 //! An actor in a child process, which does what the test tells it and reports its events.
+#![allow(unsafe_code)]
 
 use std::time::{Duration, Instant};
 
@@ -50,6 +51,13 @@ impl Remote {
         assert_eq!(self.start(act), Progress::Done);
     }
 
+    /// Lets a stopped child take a few steps and stop again. The count travels as a signal's number.
+    pub fn advance(&self, steps: i32) {
+        // SAFETY: the call takes no pointer, and the child has not been reaped.
+        assert_eq!(unsafe { libc::kill(self.child.pid() as i32, libc::SIGRTMIN() + steps) }, 0);
+        self.child.resume();
+    }
+
     /// Waits until the child no longer runs.
     pub fn progress(&mut self) -> Progress {
         let started = Instant::now();
@@ -87,8 +95,15 @@ impl Remote {
     }
 }
 
-#[allow(unsafe_code)]
+extern "C" fn arm_again(signal: i32) {
+    crash::arm((signal - libc::SIGRTMIN()) as u64, Signal::STOP);
+}
+
 fn serve(link: &mut Link) {
+    for signal in libc::SIGRTMIN()..=libc::SIGRTMAX() {
+        // SAFETY: the handler only stores to two atomics.
+        unsafe { libc::signal(signal, arm_again as extern "C" fn(i32) as usize) };
+    }
     let line = link.hear();
     let (number, place) = line.split_once(' ').unwrap();
     let mut actor = Actor::new(place, number.parse().unwrap(), Journal::Told(link.try_clone()));

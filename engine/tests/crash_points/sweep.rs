@@ -3,10 +3,12 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
+use corelane_engine::queue::Role;
 use rustix::process::Signal;
 
 use crate::actor::LAP;
 use crate::remote::{Act, Progress};
+use crate::rig::wait_until;
 use crate::stage::Stage;
 
 /// An entry has three bits for its lap, so after this many laps a stale one looks current.
@@ -26,12 +28,18 @@ pub struct Scenario {
 /// What happens once the victim has been hit.
 type Sequel = fn(&mut Stage, &Scenario);
 
-const SEQUELS: [(&str, Signal, Sequel); 6] = [
+const SEQUELS: [(&str, Signal, Sequel); 12] = [
+    ("killed, and the others only receive", Signal::KILL, collect),
     ("killed, and the others go on", Signal::KILL, go_on),
     ("killed, and the others close", Signal::KILL, close),
     ("stopped for many laps", Signal::STOP, outrun),
     ("stopped while the others close", Signal::STOP, close_and_resume),
     ("stopped while a newcomer makes claims", Signal::STOP, overlap),
+    ("stopped while a newcomer writes in place", Signal::STOP, overlap_in_place),
+    ("stopped for a newcomer, and again 1 step on", Signal::STOP, stop_twice::<1>),
+    ("stopped for a newcomer, and again 2 steps on", Signal::STOP, stop_twice::<2>),
+    ("stopped for a newcomer, and again 3 steps on", Signal::STOP, stop_twice::<3>),
+    ("stopped for a newcomer, and again 4 steps on", Signal::STOP, stop_twice::<4>),
     ("stopped, and killed after a newcomer came and went", Signal::STOP, visit_and_kill),
 ];
 
@@ -61,6 +69,16 @@ impl Scenario {
     }
 }
 
+/// No full queue and no closing comes to the aid of a message that is due.
+fn collect(stage: &mut Stage, _: &Scenario) {
+    stage.survivor.join(Role::Receiver);
+    wait_until("the others to get every message", || {
+        stage.survivor.receive();
+        let stats = stage.survivor.queue().stats().unwrap();
+        stats.queued + stats.held == 0
+    });
+}
+
 fn go_on(stage: &mut Stage, _: &Scenario) {
     assert!(stage.traffic(LAP + 1) || stage.survivor.queue().is_closed());
 }
@@ -74,7 +92,7 @@ fn outrun(stage: &mut Stage, scenario: &Scenario) {
     if !stage.traffic(LAPS_UNTIL_ALIKE * LAP) && !stage.survivor.queue().is_closed() {
         assert!(scenario.claims, "a victim that has claimed nothing is in the way");
         // Only a draft keeps messages from the other receivers.
-        crate::rig::wait_until("the others to get what the victim does not hold", || {
+        wait_until("the others to get what the victim does not hold", || {
             stage.survivor.receive();
             let stats = stage.survivor.queue().stats().unwrap();
             stats.queued == 0 || stats.drafts > 0
@@ -102,6 +120,30 @@ fn overlap(stage: &mut Stage, _: &Scenario) {
         survivor.carry_on();
     });
     newcomer.leave();
+}
+
+/// The same for the claim of a sender that is alone, which stands only in that sender's slot.
+fn overlap_in_place(stage: &mut Stage, _: &Scenario) {
+    let Stage { victim, survivor, newcomer, .. } = stage;
+    newcomer.join(Role::Sender);
+    let _ = newcomer.write_during(Duration::ZERO, || {
+        victim.child.resume();
+        victim.progress();
+        survivor.join_both();
+        survivor.carry_on();
+    });
+    victim.child.resume();
+    newcomer.leave();
+}
+
+/// A newcomer arrives at one step, and competes for the victim's claim at a later one.
+fn stop_twice<const STEPS: i32>(stage: &mut Stage, _: &Scenario) {
+    stage.newcomer.join_both();
+    stage.victim.advance(STEPS);
+    stage.help_victim();
+    stage.newcomer.carry_on();
+    stage.victim.child.resume();
+    stage.newcomer.leave();
 }
 
 fn visit_and_kill(stage: &mut Stage, scenario: &Scenario) {

@@ -15,7 +15,7 @@ use crate::rig::{Child, Link, Name, PATIENCE};
 
 /// Set this variable to a range such as `17..18` to run other seeds.
 const SEEDS: &str = "CORELANE_DAMAGE_SEEDS";
-const DEFAULT_SEEDS: Range<u64> = 0..1500;
+const DEFAULT_SEEDS: Range<u64> = 0..4000;
 const CAPACITY: Capacity = Capacity::new(12, 64 << 10);
 
 // The parts of a format 1 file of that capacity.
