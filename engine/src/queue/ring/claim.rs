@@ -45,7 +45,7 @@ pub(in crate::queue) struct Claimer {
     oldest: u64,
     /// Messages before this one fit, as far as their number goes. May be stale.
     seq_limit: u64,
-    /// Payloads that end by this position fit. May be stale.
+    /// Payloads that end by this position fit. May be stale, and is never in a later turn than `end`.
     end_limit: u64,
 }
 
@@ -136,10 +136,17 @@ impl Claimer {
     fn find_room(&mut self, claim: &Claim) -> Result<bool, NoClaim> {
         let (ring, seq) = (&self.ring, self.seq);
         let geometry = ring.geometry();
+        // Padding can take the claim into the next turn, where `end_limit` does not reach.
+        let next = geometry.start_after(self.end, false);
+        let start = geometry.start_after(self.end, claim.entry.is_wide());
+        let needed = geometry.distance(next, start) + claim.space.len() as u64;
         ring.open_lap(seq);
         self.oldest = self.oldest.max(ring.released_before(seq));
+        // A message far behind the oldest is too many turns away to measure from.
+        let mut scan_len = if seq <= self.seq_limit { 2 * HORIZON } else { geometry.messages };
         loop {
-            let scan_end = seq.min(self.oldest + 2 * HORIZON);
+            let scan_end =
+                seq.min(self.oldest + std::mem::replace(&mut scan_len, geometry.messages));
             let stuck =
                 (self.oldest..scan_end).find(|&old| !ring.is_released(old) && !ring.skip_void(old));
             self.oldest = stuck.unwrap_or(scan_end);
@@ -149,15 +156,16 @@ impl Claimer {
             if ring.unclaimed(seq)?.is_none() {
                 return Ok(false);
             }
-            if used > geometry.ring_len {
+            if used > geometry.ring_len && stuck.is_none() {
+                continue;
+            } else if used > geometry.ring_len {
                 return Err(Damaged("its messages take more room than there is").into());
             }
             let lap_end = (seq | (geometry.table_len - 1)) + 1;
             self.seq_limit = (self.oldest + geometry.messages).min(seq + HORIZON).min(lap_end);
-            self.end_limit =
-                (geometry.start_after(self.end, false) + geometry.bytes).wrapping_sub(used);
+            self.end_limit = (next + geometry.bytes).wrapping_sub(used);
             // The oldest message's padding is free, so one of the whole capacity always fits.
-            if is_empty || self.fits(claim) {
+            if is_empty || (seq < self.seq_limit && used + needed <= geometry.bytes) {
                 return Ok(true);
             }
             if stuck.is_some() {

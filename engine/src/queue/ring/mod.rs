@@ -23,6 +23,8 @@ mod survey;
 pub(super) mod sync;
 mod take;
 mod view;
+#[cfg(all(test, not(loom)))]
+mod wrap_tests;
 
 pub(super) use claim::{Claim, Claimer, NoClaim};
 pub(super) use take::{NoMessage, Taken, Taker};

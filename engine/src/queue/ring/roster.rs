@@ -6,7 +6,7 @@
 
 use super::Ring;
 use super::sync::Word;
-use crate::queue::format::{Entry, Mode, SLOTS};
+use crate::queue::format::{Entry, Mode, SLOTS, State};
 use crate::queue::{Damaged, Role};
 
 /// The receivers are searched for dead holders this often, by whichever of them gets there first.
@@ -84,6 +84,10 @@ impl Ring {
             if self.holds_any(owner) && slot.seen_at.load().abs_diff(now_ms) >= RECENT_MS {
                 self.check_tenant(role, owner);
             }
+        }
+        // Whoever gave a message back may be stopped, and not have said so yet.
+        if self.count(self.header().notes.0.redos_end.load(), State::REDO) > 0 {
+            self.announce_redo();
         }
     }
 

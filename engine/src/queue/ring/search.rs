@@ -62,6 +62,9 @@ impl Ring {
         loop {
             let lap_start = self.lap_start()?;
             let lap_end = lap_start + self.geometry().table_len;
+            if from > lap_end {
+                return Err(Damaged("its lap counter has gone back"));
+            }
             let seq =
                 first_false(from.max(lap_start), lap_end, |seq| self.unclaimed(seq) == Ok(None));
             let before = self.entry(seq - 1);

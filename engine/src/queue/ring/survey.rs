@@ -57,7 +57,8 @@ impl Ring {
         self.count(tally.untaken, State::HELD)
     }
 
-    fn count(&self, end: u64, status: u64) -> u64 {
+    /// How many messages before `end` have this status.
+    pub(super) fn count(&self, end: u64, status: u64) -> u64 {
         self.outstanding(0, end).filter(|(_, state)| state.status() == status).count() as u64
     }
 

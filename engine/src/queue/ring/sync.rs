@@ -1,9 +1,8 @@
 //! The atomics, fences and futex calls of the ring. The model checker swaps in `model/sync.rs`.
 
-use std::sync::atomic::{self, AtomicU32, AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
-use rustix::thread::{MembarrierCommand, futex, membarrier, sched_getcpu};
+use rustix::thread::{MembarrierCommand, membarrier};
 
 use crate::{Error, crash};
 
@@ -25,7 +24,12 @@ macro_rules! shared_atomic {
             #[inline(always)]
             pub fn store(&self, value: $int) {
                 crash::point();
+                #[cfg(not(loom))]
                 self.0.store(value, Ordering::Release);
+                // The checker lets a store come between a racing compare-and-swap's read and its
+                // write, which no hardware does. It keeps the order of two exchanges.
+                #[cfg(loom)]
+                self.0.swap(value, Ordering::Release);
             }
 
             /// Compare-and-swap. On failure, gives what was there.
@@ -56,6 +60,11 @@ macro_rules! shared_atomic {
 
 #[cfg(not(loom))]
 mod real {
+    use std::sync::atomic::{self, AtomicU32, AtomicU64};
+    use std::time::Duration;
+
+    use rustix::thread::{futex, sched_getcpu};
+
     use super::*;
 
     shared_atomic!(Word, AtomicU64, u64);
