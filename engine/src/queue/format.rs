@@ -220,9 +220,23 @@ impl Entry {
         self.0 & 7
     }
 
+    /// For a committed entry.
     #[inline(always)]
-    pub fn is_committed(self) -> bool {
-        self.0 & 6 == Self::READY
+    pub fn is_short(self) -> bool {
+        self.0 & (Self::SHORT ^ Self::READY) != 0
+    }
+
+    /// The same entry with its end moved on, within its turn.
+    #[inline(always)]
+    pub fn extended(self, bytes: u64, wide: bool) -> Self {
+        Self(self.0.wrapping_add(bytes << 16) | if wide { Self::WIDE } else { 0 })
+    }
+
+    /// How far its end lies past that of `ready`, if it is committed and in the same lap.
+    #[inline(always)]
+    pub fn end_after(self, ready: Self) -> Option<u64> {
+        let difference = self.0.wrapping_sub(ready.0);
+        (difference & (7 << 13 | 6) == 0).then_some(difference >> 16)
     }
 
     #[inline(always)]
@@ -264,10 +278,24 @@ impl State {
         Self(lap << 24 | deliveries << 12 | (owner as u64) << 3 | flags)
     }
 
+    #[inline(always)]
+    pub fn untaken(lap: u64) -> Self {
+        Self::free(lap.wrapping_sub(1))
+    }
+
+    pub fn first_hold(lap: u64, owner: usize) -> Self {
+        Self::new(lap, 1, owner, Self::HELD)
+    }
+
     /// How many laps after `lap` this word was written; negative if before.
     #[inline(always)]
     pub fn laps_after(self, lap: u64) -> i64 {
         self.0.wrapping_sub(lap << 24) as i64 >> 24
+    }
+
+    #[inline(always)]
+    pub fn released(self) -> Self {
+        Self(self.0 >> 24 << 24)
     }
 
     pub fn deliveries(self) -> u64 {
@@ -321,6 +349,12 @@ impl Mode {
     pub fn next(self, kind: u64, owner: usize) -> Self {
         Self((self.0 >> 16).wrapping_add(1) << 16 | (owner as u64) << 2 | kind)
     }
+}
+
+/// Rounds a position or an offset up to [`NARROW`] or [`WIDE`].
+#[inline(always)]
+pub(super) fn align(position: u64, alignment: u64) -> u64 {
+    (position + (alignment - 1)) & !(alignment - 1)
 }
 
 /// The byte of the file whose lease proves a slot's tenant alive.
@@ -383,11 +417,15 @@ impl Geometry {
         position & self.offset_mask
     }
 
+    /// The position at which the turn of `position` begins.
+    pub fn turn(&self, position: u64) -> u64 {
+        position & !self.offset_mask
+    }
+
     /// Where a payload starts if the one before ends at `end`.
     #[inline(always)]
     pub fn start_after(&self, end: u64, wide: bool) -> u64 {
-        let slack = if wide { WIDE - 1 } else { NARROW - 1 };
-        let start = (end + slack) & !slack;
+        let start = align(end, if wide { WIDE } else { NARROW });
         if self.offset(start) < self.ring_len { start } else { self.in_next_turn(start) }
     }
 

@@ -123,11 +123,16 @@ impl Receiver {
     /// A receiver that is never idle must still notice that another has died with a message.
     #[inline(always)]
     fn watch_the_others(&self) {
-        if !self.taker.is_alone() {
-            let now_ms = now_ms();
-            if self.patrolled_at_ms.replace(now_ms) != now_ms {
-                self.taker.ring().patrol(self.taker.me(), now_ms);
-            }
+        if self.taker.others_may_hold() {
+            self.patrol_each_tick();
+        }
+    }
+
+    #[inline(never)]
+    fn patrol_each_tick(&self) {
+        let now_ms = now_ms();
+        if self.patrolled_at_ms.replace(now_ms) != now_ms {
+            self.taker.patrol(now_ms);
         }
     }
 }
@@ -187,12 +192,12 @@ impl Operation for Taking<'_> {
     #[inline(always)]
     fn spin(&mut self) {
         let Receiver { taker, waited_at, .. } = self.receiver;
-        if taker.cursor() - waited_at.replace(taker.cursor()) >= STREAM_LEN {
+        if taker.seq() - waited_at.replace(taker.seq()) >= STREAM_LEN {
             (0..STREAM_PAUSES).for_each(|_| std::hint::spin_loop());
         }
-        let prefetch_payload = taker.prepare();
+        taker.prefetch_state();
         for _ in 0..SPINS {
-            prefetch_payload();
+            taker.prefetch_payload();
             if taker.is_promising() {
                 return;
             }

@@ -1,8 +1,10 @@
 //! One sender's steps: find room, claim the next entry, then commit or abort it.
 
 use super::mode::Solitude;
+use super::search::Head;
+use super::view::{Seat, prefetch};
 use super::{Ring, Span};
-use crate::queue::format::{Entry, Geometry, NARROW, State};
+use crate::queue::format::{Entry, NARROW, State, WIDE, align};
 use crate::queue::{Damaged, Role};
 
 /// Room is worked out for at most this many messages ahead. That bounds the pause for it, and
@@ -34,18 +36,19 @@ pub(in crate::queue) struct Claim {
 }
 
 pub(in crate::queue) struct Claimer {
-    ring: Ring,
-    me: usize,
+    seat: Seat,
     solitude: Solitude,
     /// The next message. Exact while this sender is alone, and otherwise a lower bound.
     seq: u64,
-    /// Where message `seq - 1` ends.
-    end: u64,
+    /// This sender's draft in the lap of `seq`, ending where the current turn begins.
+    template: Entry,
+    /// The offset in that turn at which message `seq` may start. Meaningless once that is claimed.
+    start: u64,
     /// Everything before this message has been released. May be stale.
     oldest: u64,
-    /// Messages before this one fit, as far as their number goes. May be stale.
+    /// Messages before this one fit, as far as their number goes, and are in one lap. May be stale.
     seq_limit: u64,
-    /// Payloads that end by this position fit. May be stale, and is never in a later turn than `end`.
+    /// Payloads that end by this offset of the current turn fit. May be stale.
     end_limit: u64,
 }
 
@@ -53,11 +56,11 @@ impl Claimer {
     /// For the sender that has arrived in slot `me`.
     pub fn new(ring: Ring, me: usize) -> Self {
         Self {
-            ring,
-            me,
+            seat: Seat::new(ring, Role::Sender, me),
             solitude: Solitude::new(),
             seq: 0,
-            end: 0,
+            template: Entry(0),
+            start: 0,
             oldest: 0,
             seq_limit: 0,
             end_limit: 0,
@@ -66,109 +69,132 @@ impl Claimer {
 
     #[inline(always)]
     pub fn ring(&self) -> &Ring {
-        &self.ring
+        &self.seat.ring
     }
 
     /// Claims `len` bytes if the cached cursor and limits suffice. The last claim must be finished.
     #[inline(always)]
     pub fn claim_quickly(&mut self, len: u64, wide: bool) -> Option<Claim> {
-        let claim = self.plan(len, wide).filter(|claim| self.fits(claim))?;
-        self.stake(claim).then_some(claim)
+        let (claim, end) = self.plan(len, wide)?;
+        (self.fits(end) && self.stake(claim, end)).then_some(claim)
     }
 
-    /// Claims `len` bytes (at most the byte capacity) if there is room. The last claim must be finished.
+    /// Claims `len` bytes, which the byte capacity allows, if there is room. The last claim must be
+    /// finished.
     pub fn claim(&mut self, len: u64, wide: bool) -> Result<Claim, NoClaim> {
+        // The cursor is aimed for this alignment, so no other claim may use it.
+        self.claim_at_head(len, wide).inspect_err(|_| self.end_limit = 0)
+    }
+
+    fn claim_at_head(&mut self, len: u64, wide: bool) -> Result<Claim, NoClaim> {
         loop {
-            self.solitude.seek(&self.ring, Role::Sender, self.me);
-            let head = self.ring.head(self.seq)?;
-            if head.is_closed || self.ring.is_closing() {
-                self.ring.close()?;
+            self.solitude.seek(&self.seat, Role::Sender);
+            let head = self.ring().head(self.seq)?;
+            if head.is_closed || self.ring().is_closing() {
+                self.ring().close()?;
                 return Err(NoClaim::Closed);
             }
-            (self.seq, self.end) = (head.seq, head.end);
-            let claim = self.plan(len, wide).ok_or(Damaged("an entry ends outside the ring"))?;
-            if (self.fits(&claim) || self.find_room(&claim)?) && self.stake(claim) {
+            self.aim(head, wide);
+            let (claim, end) =
+                self.plan(len, wide).ok_or(Damaged("an entry ends outside the ring"))?;
+            if (self.fits(end) || self.find_room(head, claim)?) && self.stake(claim, end) {
                 return Ok(claim);
             }
             // Another sender was first, unless the entry is damaged.
-            self.ring.unclaimed(claim.seq)?;
+            self.ring().unclaimed(claim.seq)?;
         }
     }
 
+    fn aim(&mut self, head: Head, wide: bool) {
+        let geometry = self.seat.ring.geometry();
+        let start = geometry.start_after(head.end, wide);
+        let template =
+            Entry::new(geometry.turn(start), geometry.lap(head.seq), self.seat.me, Entry::DRAFT);
+        if template != self.template {
+            self.end_limit = 0;
+        }
+        (self.seq, self.template, self.start) = (head.seq, template, geometry.offset(start));
+    }
+
+    /// The claim at the cursor and the offset of its end, unless it would start in the next turn.
     #[inline(always)]
-    fn plan(&self, len: u64, wide: bool) -> Option<Claim> {
-        // An empty message takes a word too, so that no entry ever equals an earlier one.
-        let len = if len == 0 { NARROW } else { len };
-        let start = self.ring.geometry().start_after(self.end, wide);
-        let space = self.ring.span(start, len)?;
-        let flags = Entry::DRAFT | if wide { Entry::WIDE } else { 0 };
-        let entry = Entry::new(start + len, self.ring.lap(self.seq), self.me, flags);
-        Some(Claim { seq: self.seq, entry, space })
+    fn plan(&self, mut len: u64, wide: bool) -> Option<(Claim, u64)> {
+        let mut start = self.start;
+        if wide || len == 0 {
+            std::hint::cold_path(); // Beside a long payload's copy, a jump costs nothing.
+            start = align(start, if wide { WIDE } else { NARROW });
+            // An empty message takes a word too, so that no entry ever equals an earlier one.
+            len = if len == 0 { NARROW } else { len };
+        }
+        let space = self.ring().span(start, len)?;
+        Some((
+            Claim { seq: self.seq, entry: self.template.extended(start + len, wide), space },
+            start + len,
+        ))
     }
 
     #[inline(always)]
-    fn fits(&self, claim: &Claim) -> bool {
-        let spare = Geometry::difference(claim.entry.end(), self.end_limit);
-        claim.seq < self.seq_limit && spare <= self.ring.geometry().bytes
+    fn fits(&self, end: u64) -> bool {
+        self.seq < self.seq_limit && end <= self.end_limit
     }
 
     /// Makes a planned claim, unless another sender was first.
     #[inline(always)]
-    fn stake(&mut self, claim: Claim) -> bool {
-        let slot = self.ring.slot(Role::Sender, self.me);
+    fn stake(&mut self, claim: Claim, end: u64) -> bool {
+        let slot = self.seat.slot();
         slot.intent_entry.store(claim.entry.0);
         slot.intent_seq.store(claim.seq);
         // While alone, the intent is the claim. Receivers poll the entry, so it is written once.
-        if !self.solitude.covers_intent(&self.ring, Role::Sender) {
-            if !self.ring.install_entry(claim.seq, claim.entry) {
-                return false;
-            }
-            if self.solitude.seek(&self.ring, Role::Sender, self.me) {
-                self.seq_limit = 0; // Those who left may have moved the head.
-            }
+        if !self.solitude.covers_intent(self.ring(), Role::Sender)
+            && !self.compete(claim.seq, claim.entry)
+        {
+            return false;
         }
-        (self.seq, self.end) = (claim.seq + 1, claim.entry.end());
-        self.ring.prefetch_payload::<true>(self.end, WRITE_AHEAD);
+        (self.seq, self.start) = (claim.seq + 1, align(end, NARROW));
+        self.ring().prefetch_payload::<true>(end + WRITE_AHEAD);
+        prefetch::<true, _>(std::ptr::from_ref(self.ring().entry_word(claim.seq)).wrapping_add(32));
         true
     }
 
+    #[inline(never)]
+    fn compete(&mut self, seq: u64, entry: Entry) -> bool {
+        let has_won = self.ring().install_entry(seq, entry);
+        if has_won && self.solitude.seek(&self.seat, Role::Sender) {
+            self.seq_limit = 0; // Those who left may have moved the head.
+        }
+        has_won
+    }
+
     /// Renews the limits until `claim` fits. `false` means that the cursor is stale.
-    fn find_room(&mut self, claim: &Claim) -> Result<bool, NoClaim> {
-        let (ring, seq) = (&self.ring, self.seq);
+    fn find_room(&mut self, head: Head, claim: Claim) -> Result<bool, NoClaim> {
+        let (ring, seq) = (&self.seat.ring, head.seq);
         let geometry = ring.geometry();
-        // Padding can take the claim into the next turn, where `end_limit` does not reach.
-        let next = geometry.start_after(self.end, false);
-        let start = geometry.start_after(self.end, claim.entry.is_wide());
-        let needed = geometry.distance(next, start) + claim.space.len() as u64;
+        let [next, start] =
+            [false, claim.entry.is_wide()].map(|wide| geometry.start_after(head.end, wide));
+        let padding = geometry.distance(next, start);
         ring.open_lap(seq);
         self.oldest = self.oldest.max(ring.released_before(seq));
-        // A message far behind the oldest is too many turns away to measure from.
+        // A short scan bounds the pause. After a long absence, it could end too many turns behind.
         let mut scan_len = if seq <= self.seq_limit { 2 * HORIZON } else { geometry.messages };
         loop {
             let scan_end =
                 seq.min(self.oldest + std::mem::replace(&mut scan_len, geometry.messages));
-            let stuck =
-                (self.oldest..scan_end).find(|&old| !ring.is_released(old) && !ring.skip_void(old));
-            self.oldest = stuck.unwrap_or(scan_end);
-            let is_empty = self.oldest >= seq;
-            let used = if is_empty { 0 } else { ring.bytes_between(self.oldest, self.end) };
+            self.oldest = ring.reclaim(self.oldest, scan_end);
+            let (is_empty, is_stuck) = (self.oldest >= seq, self.oldest < scan_end);
+            let used = if is_empty { 0 } else { ring.bytes_between(self.oldest, head.end) };
             // The entries just read are reused only after `seq` has been claimed.
             if ring.unclaimed(seq)?.is_none() {
                 return Ok(false);
             }
-            if used > geometry.ring_len && stuck.is_none() {
-                continue;
-            } else if used > geometry.ring_len {
-                return Err(Damaged("its messages take more room than there is").into());
-            }
             let lap_end = (seq | (geometry.table_len - 1)) + 1;
             self.seq_limit = (self.oldest + geometry.messages).min(seq + HORIZON).min(lap_end);
-            self.end_limit = (next + geometry.bytes).wrapping_sub(used);
+            self.end_limit = (self.start + geometry.bytes).saturating_sub(used + padding);
             // The oldest message's padding is free, so one of the whole capacity always fits.
-            if is_empty || (seq < self.seq_limit && used + needed <= geometry.bytes) {
+            if is_empty || self.fits(self.start + claim.space.len() as u64) {
                 return Ok(true);
-            }
-            if stuck.is_some() {
+            } else if is_stuck && used > geometry.ring_len {
+                return Err(Damaged("its messages take more room than there is").into());
+            } else if is_stuck {
                 ring.note_refusal(self.oldest, seq);
                 return Err(NoClaim::Full);
             }
@@ -178,7 +204,7 @@ impl Claimer {
     /// Shows a claim to others, so that they can name this sender while they wait for it.
     #[inline(always)]
     pub fn announce(&self, claim: Claim) {
-        self.ring.entry_word(claim.seq).store(claim.entry.0);
+        self.ring().entry_word(claim.seq).store(claim.entry.0);
     }
 
     /// Hands the first `len` bytes of a claim to the receivers.
@@ -187,34 +213,34 @@ impl Claimer {
         let entry = if len == claim.space.len() {
             claim.entry.with_status(Entry::READY)
         } else {
-            self.truncate(claim, len)
+            self.truncate(claim.entry, claim.space, len)
         };
-        self.ring.entry_word(claim.seq).store(entry.0);
-        self.ring.bell(Role::Receiver).ring();
+        self.ring().entry_word(claim.seq).store(entry.0);
+        self.ring().bell(Role::Receiver).ring();
     }
 
     /// The next message may have been placed already, so the claim's last word stays its last.
-    #[inline]
-    fn truncate(&self, claim: Claim, len: usize) -> Entry {
-        let (space, word) = (claim.space.len(), NARROW as usize);
-        if len.div_ceil(word) == space.div_ceil(word) {
-            return claim.entry.shortened((space - len) as u64).with_status(Entry::READY);
+    #[inline(never)]
+    fn truncate(&self, draft: Entry, space: Span, len: usize) -> Entry {
+        if len.div_ceil(NARROW as usize) == space.len().div_ceil(NARROW as usize) {
+            return draft.shortened((space.len() - len) as u64).with_status(Entry::READY);
         }
-        self.ring.write_trailer(claim.space, len);
-        claim.entry.with_status(Entry::SHORT)
+        self.ring().write_trailer(space, len);
+        draft.with_status(Entry::SHORT)
     }
 
     #[cold]
     pub fn abort(&self, claim: Claim) {
         self.announce(claim);
-        self.ring.void(claim.seq, claim.entry);
+        self.ring().void(claim.seq, claim.entry);
     }
 
     /// After a refusal: whether enough has been released to try again. In a deep queue it looks
     /// some way ahead, which keeps it off the cache line that the receiver is writing.
     #[inline(always)]
     pub fn is_promising(&self) -> bool {
-        self.ring.is_released(self.oldest + (self.seq.saturating_sub(self.oldest) / 8).min(HORIZON))
+        self.ring()
+            .is_released(self.oldest + (self.seq.saturating_sub(self.oldest) / 8).min(HORIZON))
     }
 
     /// After a refusal: the message that stood in the way.
@@ -241,13 +267,27 @@ impl Ring {
         self.ring_both_sides();
     }
 
+    /// The first message in `from..end` that is neither released nor void, or `end`.
+    fn reclaim(&self, mut from: u64, end: u64) -> u64 {
+        while from < end {
+            let (free, lap_end) =
+                (State::free(self.lap(from)), (from | (self.geometry().table_len - 1)) + 1);
+            match (from..end.min(lap_end)).find(|&seq| self.state(seq) != free) {
+                Some(seq) if !self.is_released(seq) && !self.skip_void(seq) => return seq,
+                Some(seq) => from = seq + 1,
+                None => from = lap_end,
+            }
+        }
+        end
+    }
+
     /// Releases `seq` if it is void, and says whether it is released now. All before it are taken.
     pub(super) fn skip_void(&self, seq: u64) -> bool {
         let (entry, lap) = (self.entry(seq), self.lap(seq));
         if !entry.is_in(lap) || entry.status() != Entry::VOID {
             return false;
         }
-        let _ = self.state_word(seq).replace(State::free(lap - 1).0, State::free(lap).0);
+        let _ = self.state_word(seq).replace(State::untaken(lap).0, State::free(lap).0);
         self.is_released(seq)
     }
 

@@ -8,8 +8,9 @@ use std::cell::Cell;
 
 use super::Ring;
 use super::sync::{fence, heavy_fence, light_fence};
+use super::view::Seat;
 use crate::queue::Role;
-use crate::queue::format::{Entry, Mode, SLOTS};
+use crate::queue::format::{Entry, Mode, SLOTS, State};
 
 /// What one handle knows of its side's mode.
 pub(super) struct Solitude {
@@ -24,25 +25,20 @@ impl Solitude {
         Self { granted: Cell::new(Mode::NONE), declined: Cell::new(Mode::NONE) }
     }
 
-    #[inline(always)]
-    pub fn holds(&self, ring: &Ring, role: Role) -> bool {
-        ring.mode(role) == self.granted.get()
-    }
-
     /// Whether the intent that was just published may be carried out with plain stores.
     #[inline(always)]
     pub fn covers_intent(&self, ring: &Ring, role: Role) -> bool {
         light_fence(); // Pairs with the heavy fence in `share`.
-        self.holds(ring, role)
+        ring.mode(role) == self.granted.get()
     }
 
     /// Goes alone if the mode has changed and the others have left. Says whether it just did.
     #[inline(always)]
-    pub fn seek(&self, ring: &Ring, role: Role, me: usize) -> bool {
-        let mode = ring.mode(role);
+    pub fn seek(&self, seat: &Seat, role: Role) -> bool {
+        let mode = seat.ring.mode(role);
         mode != self.declined.get()
             && mode.kind() == Mode::SHARED
-            && self.try_alone(ring, role, me, mode)
+            && self.try_alone(&seat.ring, role, seat.me, mode)
     }
 
     #[cold]
@@ -111,10 +107,14 @@ impl Ring {
     pub(super) fn carry_out_intent(&self, role: Role, owner: usize) {
         let slot = self.slot(role, owner);
         let seq = slot.intent_seq.load();
+        let lap = self.lap(seq);
         match role {
             // If the entry is from a later intent, then `seq` is claimed, and nothing happens.
             Role::Sender => self.install_entry(seq, Entry(slot.intent_entry.load())),
-            Role::Receiver => !self.is_long_gone(seq) && self.install_hold(seq, owner),
+            Role::Receiver => {
+                !self.is_long_gone(seq)
+                    && self.install_hold(seq, State::untaken(lap), State::first_hold(lap, owner))
+            }
         };
     }
 }

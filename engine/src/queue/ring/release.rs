@@ -8,7 +8,8 @@ impl Ring {
     /// Frees a message that the caller holds.
     #[inline(always)]
     pub fn release(&self, seq: u64) {
-        self.state_word(seq).store(State::free(self.lap(seq)).0);
+        let word = self.state_word(seq);
+        word.store(State(word.load()).released().0);
         self.bell(Role::Sender).ring();
     }
 
@@ -26,7 +27,6 @@ impl Ring {
     }
 
     /// Lets go of a message that the caller holds. Unless acknowledged, it is handed out again.
-    #[inline]
     pub fn give_back(&self, seq: u64) {
         match self.state(seq) {
             state if state.status() == State::ACKED => self.release(seq),

@@ -72,8 +72,7 @@ impl Ring {
     }
 
     /// Shows receiver `me` to be alive, and clears the dead ones that hold messages.
-    #[cold]
-    pub fn patrol(&self, me: usize, now_ms: u64) {
+    pub(super) fn patrol(&self, me: usize, now_ms: u64) {
         let role = Role::Receiver;
         self.slot(role, me).seen_at.store(now_ms);
         if !take_turn(&self.side(role).watch.0.patrolled_at, now_ms, PATROL_MS) {
@@ -113,7 +112,7 @@ impl Ring {
         Ok(())
     }
 
-    fn holds_any(&self, receiver: usize) -> bool {
+    pub(super) fn holds_any(&self, receiver: usize) -> bool {
         let slot = self.slot(Role::Receiver, receiver);
         slot.borrowed.load() != 0 || slot.owned.load() != 0
     }

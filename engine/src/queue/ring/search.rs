@@ -115,7 +115,7 @@ impl Ring {
 
     #[inline(always)]
     pub(super) fn is_untaken(&self, seq: u64) -> bool {
-        self.state(seq) == State::free(self.lap(seq) - 1)
+        self.state(seq) == State::untaken(self.lap(seq))
     }
 
     #[inline(always)]

@@ -103,7 +103,7 @@ impl Ring {
     /// The slot of whoever is writing or reading message `seq`, which has been claimed.
     pub fn holder(&self, seq: u64) -> Result<Option<(Role, usize)>, Damaged> {
         let (entry, state, lap) = (self.entry(seq), self.state(seq), self.lap(seq));
-        let holder = if state == State::free(lap - 1) {
+        let holder = if state == State::untaken(lap) {
             (entry.is_in(lap) && entry.status() == Entry::DRAFT)
                 .then_some((Role::Sender, entry.owner()))
         } else if state == State::free(lap)

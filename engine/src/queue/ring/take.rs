@@ -3,9 +3,9 @@
 use std::cell::Cell;
 
 use super::mode::Solitude;
-use super::view::prefetch;
+use super::view::{Seat, prefetch};
 use super::{Ring, Span};
-use crate::queue::format::{Entry, Geometry, State};
+use crate::queue::format::{Entry, Geometry, NARROW, State, WIDE, align};
 use crate::queue::{Damaged, Role};
 
 /// Why there is nothing to take.
@@ -37,15 +37,29 @@ pub(in crate::queue) struct Taken {
 }
 
 pub(in crate::queue) struct Taker {
-    ring: Ring,
-    me: usize,
+    seat: Seat,
     solitude: Solitude,
-    /// Everything before this message has been taken. May be stale.
-    seq: Cell<u64>,
+    cursor: Cursor,
     /// The last redo generation of which nothing is left to take.
     redo_done: Cell<u64>,
     /// A redo generation, and how far the search for its messages has got.
     redo_search: Cell<(u64, u64)>,
+    /// False only if no other receiver can hold a message without this one's noticing: none held
+    /// any when last asked, and every message since has come here.
+    others_may_hold: Cell<bool>,
+}
+
+/// The next message, and the words to expect of it. Past the end of their lap or turn these match
+/// nothing, and once another receiver has taken the message, `untaken` does not.
+struct Cursor {
+    /// Everything before this message has been taken. May be stale.
+    seq: Cell<u64>,
+    /// A committed entry of its lap that ends where its turn begins.
+    ready: Cell<Entry>,
+    /// The offset in that turn at which it may start.
+    start: Cell<u64>,
+    untaken: Cell<State>,
+    held: Cell<State>,
 }
 
 impl Taker {
@@ -53,73 +67,120 @@ impl Taker {
     pub fn new(ring: Ring, me: usize) -> Self {
         let generation = ring.header().progress.0.redo_generation.load();
         Self {
-            me,
             solitude: Solitude::new(),
-            seq: Cell::new(ring.first_seq()),
+            cursor: Cursor {
+                seq: Cell::new(ring.first_seq()),
+                ready: Cell::new(Entry(0)),
+                start: Cell::new(ring.geometry().ring_len),
+                untaken: Cell::new(State(0)),
+                held: Cell::new(State(0)),
+            },
             redo_done: Cell::new(generation.wrapping_sub(1)),
             redo_search: Cell::new((generation, 0)),
-            ring,
+            others_may_hold: Cell::new(true),
+            seat: Seat::new(ring, Role::Receiver, me),
         }
     }
 
     #[inline(always)]
     pub fn ring(&self) -> &Ring {
-        &self.ring
+        &self.seat.ring
     }
 
     #[inline(always)]
     pub fn me(&self) -> usize {
-        self.me
+        self.seat.me
     }
 
     #[inline(always)]
-    pub fn cursor(&self) -> u64 {
-        self.seq.get()
+    pub fn seq(&self) -> u64 {
+        self.cursor.seq.get()
     }
 
-    /// Whether this is the only receiver. One that is not alone tries to become so.
+    /// Whether there may be a dead receiver's messages to [patrol](Self::patrol) for.
     #[inline(always)]
-    pub fn is_alone(&self) -> bool {
-        self.solitude.holds(&self.ring, Role::Receiver)
-            || self.solitude.seek(&self.ring, Role::Receiver, self.me)
+    pub fn others_may_hold(&self) -> bool {
+        self.others_may_hold.get()
+    }
+
+    #[cold]
+    pub fn patrol(&self, now_ms: u64) {
+        let ring = self.ring();
+        ring.patrol(self.me(), now_ms);
+        self.others_may_hold.set(
+            ring.tenants(Role::Receiver).any(|other| other != self.me() && ring.holds_any(other)),
+        );
     }
 
     /// Takes the message at the cursor, if it is ready and nothing else is due.
     #[inline(always)]
     pub fn take_quickly(&self) -> Option<Taken> {
-        let (ring, seq) = (&self.ring, self.seq.get());
-        let (entry, lap) = (ring.entry(seq), ring.lap(seq));
-        if !entry.is_in(lap) || !entry.is_committed() || self.has_redo() {
-            return None;
+        let (ring, cursor, seq) = (self.ring(), &self.cursor, self.seq());
+        let (entry_word, state_word) = (ring.entry_word(seq), ring.state_word(seq));
+        let entry = Entry(entry_word.load());
+        let end = entry.end_after(cursor.ready.get())?;
+        let mut start = cursor.start.get();
+        if entry.is_wide() {
+            std::hint::cold_path(); // Beside reading a long payload, a jump costs nothing.
+            start = align(start, WIDE);
         }
-        let space = ring.space(seq, entry)?;
-        // Read last: while the message is untaken, the entries above cannot have been reused.
-        if !ring.is_untaken(seq) {
+        let space = ring.span(start, end.wrapping_sub(start))?;
+        // Read after the entry: while the message is untaken, that cannot have been reused.
+        if state_word.load() != cursor.untaken.get().0 || self.has_redo() {
             return None;
         }
         self.count_borrowed(1);
-        ring.slot(Role::Receiver, self.me).intent_seq.store(seq);
+        self.seat.slot().intent_seq.store(seq);
         if self.solitude.covers_intent(ring, Role::Receiver) {
-            ring.state_word(seq).store(State::new(lap, 1, self.me, State::HELD).0);
-        } else if !ring.install_hold(seq, self.me) {
-            self.count_borrowed(-1);
+            state_word.store(cursor.held.get().0);
+        } else if !self.compete() {
             return None;
         }
-        self.seq.set(seq + 1);
+        prefetch::<true, _>(std::ptr::from_ref(state_word).wrapping_add(32));
+        cursor.seq.set(seq + 1);
+        cursor.start.set(align(end, NARROW));
         Some(Taken { seq, payload: ring.payload(entry, space), deliveries: 1 })
+    }
+
+    #[inline(never)]
+    fn compete(&self) -> bool {
+        let has_won =
+            self.ring().install_hold(self.seq(), self.cursor.untaken.get(), self.cursor.held.get());
+        if has_won {
+            self.solitude.seek(&self.seat, Role::Receiver);
+        } else {
+            self.count_borrowed(-1);
+        }
+        has_won
+    }
+
+    /// Points the cursor at `seq`. Only a message that is known to be `wide` may be aimed at as one.
+    fn aim(&self, seq: u64, wide: bool) {
+        let (geometry, cursor) = (self.ring().geometry(), &self.cursor);
+        let (start, lap) =
+            (geometry.start_after(self.ring().entry(seq - 1).end(), wide), geometry.lap(seq));
+        cursor.seq.set(seq);
+        cursor.ready.set(Entry::new(geometry.turn(start), lap, 0, Entry::READY));
+        cursor.start.set(geometry.offset(start));
+        cursor.untaken.set(State::untaken(lap));
+        cursor.held.set(State::first_hold(lap, self.me()));
     }
 
     /// Takes the next message, or says what stands in the way.
     pub fn take(&self) -> Result<Taken, NoMessage> {
-        let ring = &self.ring;
+        let ring = self.ring();
         // A sender that aborts without end must not keep a caller here.
         let mut voids_left = ring.geometry().table_len;
         loop {
-            if let Some(taken) = self.take_again()?.or_else(|| self.take_quickly()) {
+            if let Some(taken) = self.take_again()? {
                 return Ok(taken);
             }
-            let seq = self.seq.get();
+            let seq = self.seq();
             let (entry, lap) = (ring.entry(seq), ring.lap(seq));
+            self.aim(seq, entry.is_in(lap) && entry.is_wide());
+            if let Some(taken) = self.take_quickly() {
+                return Ok(taken);
+            }
             let space = ring.space(seq, entry);
             if !ring.is_untaken(seq) {
                 self.catch_up()?;
@@ -150,16 +211,18 @@ impl Taker {
 
     /// Moves the cursor past what others have taken.
     fn catch_up(&self) -> Result<(), Damaged> {
-        let seq = self.ring.first_untaken(self.seq.get())?;
-        if self.seq.replace(seq) == seq {
+        let seq = self.ring().first_untaken(self.seq())?;
+        if seq == self.seq() {
             return Err(Damaged("a message's state is not valid"));
         }
+        self.aim(seq, false);
+        self.others_may_hold.set(true);
         Ok(())
     }
 
     #[inline(always)]
     fn has_redo(&self) -> bool {
-        self.ring.header().progress.0.redo_generation.load() != self.redo_done.get()
+        self.ring().header().progress.0.redo_generation.load() != self.redo_done.get()
     }
 
     /// Takes the oldest message that is due for redelivery.
@@ -167,14 +230,15 @@ impl Taker {
         if !self.has_redo() {
             return Ok(None);
         }
-        let ring = &self.ring;
+        let ring = self.ring();
+        self.others_may_hold.set(true);
         let generation = ring.header().progress.0.redo_generation.load();
         let (searched, from) = self.redo_search.get();
         let from = if searched == generation { from } else { 0 };
-        if !ring.is_untaken(self.seq.get()) {
+        if !ring.is_untaken(self.seq()) {
             self.catch_up()?;
         }
-        let end = self.seq.get().min(ring.header().notes.0.redos_end.load());
+        let end = self.seq().min(ring.header().notes.0.redos_end.load());
         for (seq, state) in
             ring.outstanding(from, end).filter(|(_, state)| state.status() == State::REDO)
         {
@@ -188,9 +252,9 @@ impl Taker {
     }
 
     fn retake(&self, seq: u64, due: State) -> Result<Option<Taken>, Damaged> {
-        let ring = &self.ring;
+        let ring = self.ring();
         let deliveries = (due.deliveries() + 1).min(State::MAX_DELIVERIES);
-        let held = State::new(ring.lap(seq), deliveries, self.me, State::HELD);
+        let held = State::new(ring.lap(seq), deliveries, self.me(), State::HELD);
         self.count_borrowed(1);
         if ring.state_word(seq).replace(due.0, held.0).is_err() {
             self.count_borrowed(-1);
@@ -207,15 +271,15 @@ impl Taker {
     /// For when no new message will come. `Ok` means that an old one is due again.
     pub fn check_drained(&self) -> Result<(), NoMessage> {
         let (mut mine, mut others) = (false, None);
-        for (seq, state) in self.ring.outstanding(0, self.seq.get()) {
+        for (seq, state) in self.ring().outstanding(0, self.seq()) {
             match state.status() {
                 State::REDO => {
                     // Whoever made it so may not have said so yet.
-                    self.ring.header().notes.0.redos_end.raise_to(seq + 1);
-                    self.ring.header().progress.0.redo_generation.add(1);
+                    self.ring().header().notes.0.redos_end.raise_to(seq + 1);
+                    self.ring().header().progress.0.redo_generation.add(1);
                     return Ok(());
                 }
-                State::HELD if state.owner() == self.me => mine = true,
+                State::HELD if state.owner() == self.me() => mine = true,
                 State::HELD => others = others.or(Some(seq)),
                 _ => {}
             }
@@ -227,64 +291,64 @@ impl Taker {
     /// Whether [`Self::take`] has anything new to look at.
     #[inline(always)]
     pub fn is_promising(&self) -> bool {
-        let seq = self.seq.get();
-        let entry = self.ring.entry(seq);
-        let is_pending = entry.is_in(self.ring.lap(seq) - 1) || entry.status() == Entry::DRAFT;
+        let seq = self.seq();
+        let entry = self.ring().entry(seq);
+        let is_pending = entry.is_in(self.ring().lap(seq) - 1) || entry.status() == Entry::DRAFT;
         !is_pending || self.has_redo()
     }
 
-    /// Gets ready for the next message, and returns a function that keeps its first bytes coming:
-    /// they then cross between the cores together with its entry, not after it.
+    /// Gets ready to take the next message.
     #[inline(always)]
-    pub fn prepare(&self) -> impl Fn() {
-        let seq = self.seq.get();
-        prefetch::<true, _>(self.ring.state_word(seq));
-        let start = self.ring.geometry().start_after(self.ring.entry(seq - 1).end(), false);
-        move || self.ring.prefetch_payload::<false>(start, 0)
+    pub fn prefetch_state(&self) {
+        prefetch::<true, _>(self.ring().state_word(self.seq()));
+    }
+
+    /// Called with each poll, this makes the next payload's first bytes cross between the cores
+    /// together with its entry, not after it.
+    #[inline(always)]
+    pub fn prefetch_payload(&self) {
+        self.ring().prefetch_payload::<false>(self.cursor.start.get());
     }
 
     /// Whether this receiver's borrowed messages leave no room for the one that it is waiting for.
     pub fn blocks_itself(&self) -> bool {
-        let (ring, seq) = (&self.ring, self.seq.get());
-        if ring.slot(Role::Receiver, self.me).borrowed.load() == 0 {
+        let (ring, seq) = (self.ring(), self.seq());
+        if self.seat.slot().borrowed.load() == 0 {
             return false;
         }
         let oldest = ring.oldest(seq);
         let state = ring.state(oldest);
         let is_mine =
-            oldest < seq && state.is_in_use() && state.owner() == self.me && !state.is_owned();
+            oldest < seq && state.is_in_use() && state.owner() == self.me() && !state.is_owned();
         is_mine && ring.is_full(oldest, seq) && matches!(ring.unclaimed(seq), Ok(Some(_)))
     }
 
     /// Only this receiver writes the count, so no atomic addition is needed.
     #[inline(always)]
     pub fn count_borrowed(&self, change: i64) {
-        let borrowed = &self.ring.slot(Role::Receiver, self.me).borrowed;
+        let borrowed = &self.seat.slot().borrowed;
         borrowed.store(borrowed.load().wrapping_add_signed(change));
     }
 }
 
 impl Ring {
-    /// Takes the new message `seq` for `owner`. True also if someone has done so on its behalf.
+    /// Takes the new message `seq`. True also if someone has done so on the receiver's behalf.
     #[inline(always)]
-    pub(super) fn install_hold(&self, seq: u64, owner: usize) -> bool {
-        let lap = self.lap(seq);
-        let held = State::new(lap, 1, owner, State::HELD);
-        match self.state_word(seq).replace(State::free(lap.wrapping_sub(1)).0, held.0) {
-            Ok(_) => true,
-            Err(found) => found == held.0,
-        }
+    pub(super) fn install_hold(&self, seq: u64, untaken: State, held: State) -> bool {
+        self.state_word(seq)
+            .replace(untaken.0, held.0)
+            .map_or_else(|found| found == held.0, |_| true)
     }
 
     /// The space of message `seq`, if `entry` and the one before it describe a possible one.
     #[inline(always)]
     fn space(&self, seq: u64, entry: Entry) -> Option<Span> {
         let start = self.geometry().start_after(self.entry(seq - 1).end(), entry.is_wide());
-        self.span(start, Geometry::difference(start, entry.end()))
+        self.span(self.geometry().offset(start), Geometry::difference(start, entry.end()))
     }
 
     #[inline(always)]
     fn payload(&self, entry: Entry, space: Span) -> Span {
-        if entry.status() == Entry::SHORT { self.read_trailer(space) } else { space }
+        if entry.is_short() { self.read_trailer(space) } else { space }
     }
 }

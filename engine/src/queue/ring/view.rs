@@ -116,10 +116,9 @@ impl Ring {
         State(self.state_word(seq).load())
     }
 
-    /// The `len` bytes from position `start`, if they lie inside the ring.
+    /// The `len` bytes from `offset`, if they lie inside the ring.
     #[inline(always)]
-    pub(super) fn span(&self, start: u64, len: u64) -> Option<Span> {
-        let offset = self.geometry.offset(start);
+    pub(super) fn span(&self, offset: u64, len: u64) -> Option<Span> {
         (offset < self.geometry.ring_len && len <= self.geometry.ring_len).then(|| Span {
             // SAFETY: the offset is inside the first of the two views of the ring.
             start: unsafe { self.payloads.add(offset as usize) },
@@ -127,10 +126,9 @@ impl Ring {
         })
     }
 
-    /// Asks for the cache line of the payload byte `ahead` bytes past `position`.
+    /// Asks for the cache line at `offset` of the payload ring.
     #[inline(always)]
-    pub(super) fn prefetch_payload<const WRITE: bool>(&self, position: u64, ahead: u64) {
-        let offset = self.geometry.offset(position) + ahead;
+    pub(super) fn prefetch_payload<const WRITE: bool>(&self, offset: u64) {
         prefetch::<WRITE, u8>(self.payloads.as_ptr().wrapping_add(offset as usize));
     }
 
@@ -141,11 +139,34 @@ impl Ring {
     }
 
     /// The part of `space` that its trailer says is the message.
+    #[cold]
     pub(super) fn read_trailer(&self, space: Span) -> Span {
         // SAFETY: see `Span::trailer`; `self` keeps the ring mapped.
         space.truncated(
             unsafe { space.trailer() }.load(std::sync::atomic::Ordering::Relaxed) as usize
         )
+    }
+}
+
+/// A ring as one handle sees it, with the address of that handle's slot worked out.
+pub(super) struct Seat {
+    pub ring: Ring,
+    pub me: usize,
+    slot: NonNull<Slot>,
+}
+
+// SAFETY: a slot holds only atomics.
+unsafe impl Send for Seat {}
+
+impl Seat {
+    pub fn new(ring: Ring, role: Role, me: usize) -> Self {
+        Self { slot: ring.slot(role, me).into(), ring, me }
+    }
+
+    #[inline(always)]
+    pub fn slot(&self) -> &Slot {
+        // SAFETY: it lies in the header of `self.ring`, which is never replaced.
+        unsafe { self.slot.as_ref() }
     }
 }
 

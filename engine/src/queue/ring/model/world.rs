@@ -135,8 +135,7 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn try_take(&self) -> Result<Taken, NoMessage> {
-        self.taker.is_alone();
-        self.taker.take()
+        self.taker.take_quickly().map_or_else(|| self.taker.take(), Ok)
     }
 
     pub fn release(&self, taken: Taken) -> u64 {
