@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::error::Stop;
+use super::message::OnDrop;
+use super::ring::Run;
 use super::wait::Patience;
 use super::{
     Message, Receiver, RecvError, RecvTimeoutError, SendError, SendTimeoutError, Sender,
@@ -91,7 +93,8 @@ fn send_each<T, E>(
 
 /// The messages of one [`Receiver::recv_batch`]: the first, and those that are ready after it.
 ///
-/// Each is taken as the iterator reaches it, so stopping early leaves the rest in the queue.
+/// Those that the iterator has not reached when it is dropped go back into the queue, and that
+/// does not count as a delivery. If the process dies, it may count.
 ///
 /// ```
 /// # use corelane_engine as corelane;
@@ -107,8 +110,9 @@ fn send_each<T, E>(
 #[must_use = "messages are taken by iterating"]
 pub struct Batch<'a> {
     receiver: &'a Receiver,
-    first: Option<Message<'a>>,
-    /// How many may follow the first.
+    on_drop: OnDrop,
+    run: Run,
+    /// How many more may be taken.
     left: usize,
 }
 
@@ -138,8 +142,17 @@ impl Receiver {
 
     #[inline(always)]
     fn batch(&self, max: usize, patience: Patience) -> Result<Batch<'_>, Stop> {
-        let first = if max > 0 { Some(self.take(patience)?) } else { None };
-        Ok(Batch { receiver: self, first, left: max.saturating_sub(1) })
+        let run = if max > 0 { self.take_run(max, patience)? } else { Run::EMPTY };
+        Ok(Batch { receiver: self, on_drop: self.on_drop.now(), run, left: max - run.len() })
+    }
+
+    /// Takes 1 to `max` messages.
+    #[inline(never)]
+    fn take_run(&self, max: usize, patience: Patience) -> Result<Run, Stop> {
+        match self.may_take().then(|| self.taker.take_run(max)) {
+            Some(run) if run.len() > 0 => Ok(run),
+            _ => self.take_slowly(patience).map(|taken| self.taker.run_of(taken)),
+        }
     }
 }
 
@@ -148,25 +161,28 @@ impl<'a> Iterator for Batch<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Message<'a>> {
-        if self.first.is_some() {
-            return self.first.take();
+        let receiver = self.receiver;
+        if self.run.len() == 0 && self.left > 0 {
+            std::hint::cold_path();
+            // An error ends the batch, and the next receive meets it again.
+            let left = std::mem::take(&mut self.left);
+            self.run = receiver.take_run(left, Patience::None).ok()?;
+            self.left = left - self.run.len();
         }
-        self.left = self.left.checked_sub(1)?;
-        // An error ends the batch, and the next receive meets it again.
-        self.receiver.take(Patience::None).inspect_err(|_| self.left = 0).ok()
+        let taken = receiver.taker.next_of(&mut self.run)?;
+        Some(Message::new(receiver, taken, self.on_drop))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let first = usize::from(self.first.is_some());
-        (first, Some(first + self.left))
+        (self.run.len(), Some(self.run.len() + self.left))
     }
 }
 
 impl Drop for Batch<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        if let Some(unseen) = self.first.take() {
-            unseen.put_back();
+        if self.run.len() > 0 && !self.receiver.origin.is_inherited() {
+            self.receiver.taker.put_back(&self.run);
         }
     }
 }

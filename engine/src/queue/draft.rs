@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 
-use super::ring::Span;
+use super::ring::{Claim, Span};
 use super::{CastError, Sender};
 
 /// Reserved space, from [`Sender::reserve`]. Dropping it sends nothing.
@@ -31,15 +31,16 @@ use super::{CastError, Sender};
 /// ```
 #[must_use = "a draft is sent only by `commit`"]
 pub struct Draft<'a> {
-    /// Its `open` is this draft's claim.
     sender: &'a mut Sender,
+    claim: Claim,
+    /// What truncation has left of the claim.
     payload: Span,
 }
 
 impl<'a> Draft<'a> {
     #[inline(always)]
-    pub(super) fn new(sender: &'a mut Sender, payload: Span) -> Self {
-        Self { sender, payload }
+    pub(super) fn new(sender: &'a mut Sender, claim: Claim) -> Self {
+        Self { sender, claim, payload: claim.payload }
     }
 
     /// Shortens the message to `len` bytes, if it is longer. The whole reservation still counts
@@ -52,10 +53,10 @@ impl<'a> Draft<'a> {
     /// Sends the message, even if the queue has been closed since it was reserved.
     #[inline]
     pub fn commit(self) {
-        if let Some(claim) = self.sender.open.take()
-            && !self.sender.member.origin().is_inherited()
-        {
-            self.sender.claimer.commit(claim, self.payload.len());
+        self.sender.has_draft = false;
+        if !self.sender.member.origin().is_inherited() {
+            let claimer = &self.sender.claimer;
+            claimer.commit(claimer.truncate(self.claim, self.payload.len()));
         }
     }
 
@@ -95,8 +96,8 @@ impl DerefMut for Draft<'_> {
 impl Drop for Draft<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(claim) = self.sender.open.take() {
-            self.sender.abort(claim);
+        if std::mem::take(&mut self.sender.has_draft) {
+            self.sender.abort();
         }
     }
 }

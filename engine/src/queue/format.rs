@@ -22,6 +22,8 @@ pub(super) const SLOTS: usize = if cfg!(loom) { 3 } else { 500 };
 const GRANULE: u64 = 64 << 10;
 const MIN_TABLE_LEN: u64 = if cfg!(loom) { 4 } else { 64 };
 const HEADER_BYTES: u64 = 128 << 10;
+/// The most messages that one intent of a receiver covers. They lie in one lap.
+pub(super) const MAX_RUN: u64 = 256;
 /// The alignment of every payload, and the space of an empty one.
 pub(super) const NARROW: u64 = 8;
 /// The alignment of a payload whose entry has [`Entry::WIDE`].
@@ -149,8 +151,9 @@ pub(super) struct Slot {
     pub tenancy: Word,
     /// The message that the handle last set out to claim.
     pub intent_seq: Word,
-    /// The [`Entry`] with which a sender claims it.
-    pub intent_entry: Word,
+    /// For a sender, the [`Entry`] of that claim, but for its status. For a receiver, the end of the
+    /// last run of messages that it set out to take.
+    pub intent: Word,
     /// A receiver's borrowed messages, counted from before the claim until after the release.
     pub borrowed: Word,
     /// The same for its owned messages, which any thread may release.
@@ -183,12 +186,14 @@ impl Entry {
     pub const VOID: u64 = 0;
     /// Being written.
     pub const DRAFT: u64 = 1;
-    /// Committed.
-    pub const READY: u64 = 2;
-    /// Committed and truncated: its length stands in the last aligned word of its space.
-    pub const SHORT: u64 = 3;
     /// No message, but the end of a closed queue.
-    pub const END: u64 = 4;
+    pub const END: u64 = 2;
+    /// Committed, as are the two after it.
+    pub const READY: u64 = 4;
+    /// Truncated: its length stands in the last aligned word of its space.
+    pub const SHORT: u64 = 5;
+    /// Of no length.
+    pub const EMPTY: u64 = 6;
     pub const WIDE: u64 = 8;
 
     #[inline(always)]
@@ -220,33 +225,28 @@ impl Entry {
         self.0 & 7
     }
 
-    /// For a committed entry.
+    /// Whether a committed entry's payload is less than its space.
     #[inline(always)]
-    pub fn is_short(self) -> bool {
-        self.0 & (Self::SHORT ^ Self::READY) != 0
+    pub fn is_cut(self) -> bool {
+        self.0 & 3 != 0
     }
 
-    /// The same entry with its end moved on, within its turn.
+    /// The same entry with its end moved on within its turn, modulo 2^64.
     #[inline(always)]
-    pub fn extended(self, bytes: u64, wide: bool) -> Self {
-        Self(self.0.wrapping_add(bytes << 16) | if wide { Self::WIDE } else { 0 })
+    pub fn extended(self, bytes: u64) -> Self {
+        Self(self.0.wrapping_add(bytes << 16))
     }
 
     /// How far its end lies past that of `ready`, if it is committed and in the same lap.
     #[inline(always)]
     pub fn end_after(self, ready: Self) -> Option<u64> {
         let difference = self.0.wrapping_sub(ready.0);
-        (difference & (7 << 13 | 6) == 0).then_some(difference >> 16)
+        (difference & (7 << 13 | Self::READY) == 0).then_some(difference >> 16)
     }
 
     #[inline(always)]
     pub fn with_status(self, status: u64) -> Self {
         Self(self.0 & !7 | status)
-    }
-
-    /// The same entry with its end moved back, by less than takes it into the word before.
-    pub fn shortened(self, bytes: u64) -> Self {
-        Self(self.0.wrapping_sub(bytes << 16))
     }
 }
 
@@ -441,15 +441,9 @@ impl Geometry {
         self.offset_mask + 1 - self.ring_len
     }
 
-    /// `to - from`, for positions of one turn.
-    #[inline(always)]
-    pub fn difference(from: u64, to: u64) -> u64 {
-        to.wrapping_sub(from) & Self::POSITION_MASK
-    }
-
     /// The bytes between two starts that are at most one turn apart.
     pub fn distance(&self, from: u64, to: u64) -> u64 {
-        let difference = Self::difference(from, to);
+        let difference = to.wrapping_sub(from) & Self::POSITION_MASK;
         difference.checked_sub(self.gap()).unwrap_or(difference)
     }
 }

@@ -46,24 +46,35 @@ pub struct OwnedMessage {
     on_drop: OnDrop,
 }
 
-#[derive(Clone, Copy)]
-enum OnDrop {
-    ReleaseUnlessPanicking,
+/// When dropping gives a message back instead of releasing it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u64)] // A message without padding stays in registers.
+pub(super) enum OnDrop {
+    GiveBackIfPanicking,
     /// For a message that a destructor takes while its thread is already panicking.
     Release,
     GiveBackUnlessAcked,
 }
 
+impl OnDrop {
+    /// The rule for a message that is taken now, by a receiver whose rule this is.
+    #[inline(always)]
+    pub fn now(self) -> Self {
+        if panicking() && self == Self::GiveBackIfPanicking { Self::Release } else { self }
+    }
+
+    fn apply(self, ring: &Ring, seq: u64) {
+        match self {
+            Self::GiveBackIfPanicking if panicking() => ring.give_back(seq),
+            Self::GiveBackIfPanicking | Self::Release => ring.release(seq),
+            Self::GiveBackUnlessAcked => ring.give_back(seq),
+        }
+    }
+}
+
 impl<'a> Message<'a> {
     #[inline(always)]
-    pub(super) fn new(receiver: &'a Receiver, taken: Taken) -> Self {
-        let on_drop = if receiver.needs_ack {
-            OnDrop::GiveBackUnlessAcked
-        } else if panicking() {
-            OnDrop::Release
-        } else {
-            OnDrop::ReleaseUnlessPanicking
-        };
+    pub(super) fn new(receiver: &'a Receiver, taken: Taken, on_drop: OnDrop) -> Self {
         Self { receiver, taken, on_drop }
     }
 
@@ -89,21 +100,31 @@ impl<'a> Message<'a> {
         OwnedMessage { member: receiver.member.clone(), taken, on_drop }
     }
 
-    /// Gives back a message that nobody has seen, so that its delivery does not count.
-    pub(super) fn put_back(self) {
-        ManuallyDrop::new(self).finish(Ring::put_back);
-    }
-
     #[inline(always)]
     fn ring(&self) -> Option<&Ring> {
         (!self.receiver.origin.is_inherited()).then(|| self.receiver.taker.ring())
     }
+}
 
+impl Drop for Message<'_> {
     #[inline(always)]
-    fn finish(&self, let_go: impl FnOnce(&Ring, u64)) {
-        if let Some(ring) = self.ring() {
-            let_go(ring, self.taken.seq);
-            self.receiver.taker.count_borrowed(-1);
+    fn drop(&mut self) {
+        /// Kept out of line, so that the usual case is small enough to inline.
+        #[inline(never)]
+        fn drop_with_care(receiver: &Receiver, seq: u64, on_drop: OnDrop) {
+            if !receiver.origin.is_inherited() {
+                on_drop.apply(receiver.taker.ring(), seq);
+                receiver.taker.count_borrowed(-1);
+            }
+        }
+
+        let Self { receiver, taken: Taken { seq, .. }, on_drop } = *self;
+        if on_drop == OnDrop::GiveBackIfPanicking && !panicking() && !receiver.origin.is_inherited()
+        {
+            receiver.taker.ring().release(seq);
+            receiver.taker.count_borrowed(-1);
+        } else {
+            drop_with_care(receiver, seq, on_drop);
         }
     }
 }
@@ -112,10 +133,12 @@ impl OwnedMessage {
     fn ring(&self) -> Option<&Ring> {
         (!self.member.origin().is_inherited()).then_some(&self.member.ring)
     }
+}
 
-    fn finish(&self, let_go: impl FnOnce(&Ring, u64)) {
+impl Drop for OwnedMessage {
+    fn drop(&mut self) {
         if let Some(ring) = self.ring() {
-            let_go(ring, self.taken.seq);
+            self.on_drop.apply(ring, self.taken.seq);
             ring.slot(Role::Receiver, self.member.slot).owned.add(1u64.wrapping_neg());
         }
     }
@@ -128,7 +151,7 @@ macro_rules! message_methods {
             /// How often the message has been handed out, this time included. It stops at 4,095.
             #[inline]
             pub fn deliveries(&self) -> u32 {
-                self.taken.deliveries
+                self.taken.deliveries as u32
             }
 
             /// Declares the message done. It is never handed out again, whatever happens to this
@@ -175,18 +198,6 @@ macro_rules! message_methods {
             #[inline]
             fn as_ref(&self) -> &[u8] {
                 self
-            }
-        }
-
-        impl Drop for $kind {
-            #[inline(always)]
-            fn drop(&mut self) {
-                let releases = match self.on_drop {
-                    OnDrop::ReleaseUnlessPanicking => !panicking(),
-                    OnDrop::Release => true,
-                    OnDrop::GiveBackUnlessAcked => false,
-                };
-                if releases { self.finish(Ring::release) } else { self.finish(Ring::give_back) }
             }
         }
 

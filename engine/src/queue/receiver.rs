@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::error::Stop;
 use super::member::Member;
+use super::message::OnDrop;
 use super::ring::{NoMessage, Taken, Taker};
 use super::wait::{Attempt, Operation, Patience, Waiter, now_ms};
 use super::{Interrupter, Message, RecvError, RecvTimeoutError, Role, TryRecvError};
@@ -41,7 +42,7 @@ pub struct Receiver {
     pub(super) taker: Taker,
     /// A copy of the member's, one pointer nearer.
     pub(super) origin: Origin,
-    pub(super) needs_ack: bool,
+    pub(super) on_drop: OnDrop,
     ends_with_senders: bool,
     patrolled_at_ms: Cell<u64>,
     /// The cursor at the start of the last wait.
@@ -56,7 +57,7 @@ impl Receiver {
         Self {
             taker: Taker::new(member.ring.clone(), member.slot),
             origin: member.origin(),
-            needs_ack: false,
+            on_drop: OnDrop::GiveBackIfPanicking,
             ends_with_senders: false,
             patrolled_at_ms: Cell::new(0),
             waited_at: Cell::new(0),
@@ -69,7 +70,7 @@ impl Receiver {
     /// through `?` then loses nothing.
     #[must_use]
     pub fn with_explicit_ack(mut self) -> Self {
-        self.needs_ack = true;
+        self.on_drop = OnDrop::GiveBackUnlessAcked;
         self
     }
 
@@ -89,34 +90,42 @@ impl Receiver {
     /// Takes the next message, waiting for one.
     #[inline]
     pub fn recv(&self) -> Result<Message<'_>, RecvError> {
-        self.take(Patience::ENDLESS).map_err(RecvError::from_stop)
+        self.receive(Patience::ENDLESS).map_err(RecvError::from_stop)
     }
 
     /// As [`Self::recv`], without waiting.
     #[inline]
     pub fn try_recv(&self) -> Result<Message<'_>, TryRecvError> {
-        self.take(Patience::None).map_err(TryRecvError::from_stop)
+        self.receive(Patience::None).map_err(TryRecvError::from_stop)
     }
 
     /// As [`Self::recv`], waiting for at most `timeout`.
     #[inline]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<Message<'_>, RecvTimeoutError> {
-        self.take(Patience::For(timeout)).map_err(RecvTimeoutError::from_stop)
+        self.receive(Patience::For(timeout)).map_err(RecvTimeoutError::from_stop)
     }
 
     #[inline(always)]
-    pub(super) fn take(&self, patience: Patience) -> Result<Message<'_>, Stop> {
-        if !self.origin.is_inherited() {
+    fn receive(&self, patience: Patience) -> Result<Message<'_>, Stop> {
+        let taken = match if self.may_take() { self.taker.take_quickly() } else { None } {
+            Some(taken) => taken,
+            None => self.take_slowly(patience)?,
+        };
+        Ok(Message::new(self, taken, self.on_drop.now()))
+    }
+
+    /// Does what must come before a quick take, and says whether one may follow.
+    #[inline(always)]
+    pub(super) fn may_take(&self) -> bool {
+        let is_ours = !self.origin.is_inherited();
+        if is_ours {
             self.watch_the_others();
-            if let Some(taken) = self.taker.take_quickly() {
-                return Ok(Message::new(self, taken));
-            }
         }
-        self.take_slowly(patience).map(|taken| Message::new(self, taken))
+        is_ours
     }
 
     #[cold]
-    fn take_slowly(&self, patience: Patience) -> Result<Taken, Stop> {
+    pub(super) fn take_slowly(&self, patience: Patience) -> Result<Taken, Stop> {
         self.waiter.run(&self.member, patience, Taking { receiver: self, obstacle: None })
     }
 

@@ -36,8 +36,8 @@ const SPINS: u32 = 64;
 /// ```
 pub struct Sender {
     pub(super) claimer: Claimer,
-    /// The claim of a [`Draft`]. If one is found here, the draft was forgotten.
-    pub(super) open: Option<Claim>,
+    /// Set while a [`Draft`] exists. If a send finds it set, the draft was forgotten.
+    pub(super) has_draft: bool,
     wide_from: usize,
     waiter: Waiter,
     pub(super) member: Member,
@@ -46,7 +46,7 @@ pub struct Sender {
 impl Sender {
     pub(super) fn new(member: Member) -> Self {
         let claimer = Claimer::new(member.ring.clone(), member.slot);
-        Self { claimer, open: None, wide_from: WIDE_FROM, waiter: Waiter::default(), member }
+        Self { claimer, has_draft: false, wide_from: WIDE_FROM, waiter: Waiter::default(), member }
     }
 
     /// Aligns every payload to 64 bytes. Otherwise those under 1 KiB are aligned to 8.
@@ -192,52 +192,58 @@ impl Sender {
         patience: Patience,
         fill: impl FnOnce(&mut [u8]),
     ) -> Result<(), Stop> {
-        struct AbortOnPanic<'a>(&'a Sender, Claim);
+        struct AbortOnPanic<'a>(&'a Sender);
         impl Drop for AbortOnPanic<'_> {
+            #[inline(always)]
             fn drop(&mut self) {
-                self.0.abort(self.1);
+                self.0.abort();
             }
         }
 
         let claim = self.claim(len, wide, patience)?;
-        let guard = AbortOnPanic(self, claim);
-        // SAFETY: the claim was just made and lasts until `fill` is done, and `self` keeps the ring mapped.
-        fill(unsafe { claim.space.truncated(len).bytes_mut() });
+        let guard = AbortOnPanic(self);
+        // SAFETY: the claim was just made and lasts until `fill` is done, and `self` keeps the ring
+        // mapped.
+        fill(unsafe { claim.payload.bytes_mut() });
         std::mem::forget(guard);
-        self.claimer.commit(claim, len);
+        self.claimer.commit(claim);
         Ok(())
     }
 
     #[inline(always)]
     fn draft(&mut self, max_len: usize, patience: Patience) -> Result<Draft<'_>, Stop> {
         let claim = self.claim(max_len, false, patience)?;
-        self.claimer.announce(claim);
-        self.open = Some(claim);
-        Ok(Draft::new(self, claim.space.truncated(max_len)))
+        self.claimer.announce();
+        self.has_draft = true;
+        Ok(Draft::new(self, claim))
     }
 
-    pub(super) fn abort(&self, claim: Claim) {
+    /// Aborts the last claim, which must be unfinished.
+    #[cold]
+    pub(super) fn abort(&self) {
         if !self.member.origin().is_inherited() {
-            self.claimer.abort(claim);
+            self.claimer.abort();
         }
     }
 
     #[inline(always)]
     fn claim(&mut self, len: usize, wide: bool, patience: Patience) -> Result<Claim, Stop> {
         let wide = wide || len >= self.wide_from;
-        if self.open.is_none()
+        if !self.has_draft
             && !self.member.origin().is_inherited()
             && let Some(claim) = self.claimer.claim_quickly(len as u64, wide)
         {
             return Ok(claim);
         }
-        self.claim_slowly(len, wide, patience)
+        let claim = self.claim_slowly(len, wide, patience)?;
+        assert!(claim.payload.len() == len); // Lets the compiler fill a constant length inline.
+        Ok(claim)
     }
 
     #[cold]
     fn claim_slowly(&mut self, len: usize, wide: bool, patience: Patience) -> Result<Claim, Stop> {
-        if let Some(forgotten) = self.open.take() {
-            self.abort(forgotten);
+        if std::mem::take(&mut self.has_draft) {
+            self.abort();
         }
         self.waiter.run(&self.member, patience, Claiming { claimer: &mut self.claimer, len, wide })
     }

@@ -1,8 +1,9 @@
 //! One sender's steps: find room, claim the next entry, then commit or abort it.
 
 use super::mode::Solitude;
+use super::prefetch::{self, PAYLOAD_AHEAD, TABLE_AHEAD};
 use super::search::Head;
-use super::view::{Seat, prefetch};
+use super::view::Seat;
 use super::{Ring, Span};
 use crate::queue::format::{Entry, NARROW, State, WIDE, align};
 use crate::queue::{Damaged, Role};
@@ -10,8 +11,6 @@ use crate::queue::{Damaged, Role};
 /// Room is worked out for at most this many messages ahead. That bounds the pause for it, and
 /// keeps a cached limit within the range in which positions compare.
 const HORIZON: u64 = 256;
-/// How far past its payload a sender asks for cache lines.
-const WRITE_AHEAD: u64 = 1024;
 
 /// Why a claim failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,8 +30,9 @@ impl From<Damaged> for NoClaim {
 #[derive(Debug, Clone, Copy)]
 pub(in crate::queue) struct Claim {
     seq: u64,
-    entry: Entry,
-    pub space: Span,
+    /// Its entry once it is committed whole.
+    ready: Entry,
+    pub payload: Span,
 }
 
 pub(in crate::queue) struct Claimer {
@@ -40,7 +40,7 @@ pub(in crate::queue) struct Claimer {
     solitude: Solitude,
     /// The next message. Exact while this sender is alone, and otherwise a lower bound.
     seq: u64,
-    /// This sender's draft in the lap of `seq`, ending where the current turn begins.
+    /// This sender's committed entry in the lap of `seq`, ending where the current turn begins.
     template: Entry,
     /// The offset in that turn at which message `seq` may start. Meaningless once that is claimed.
     start: u64,
@@ -97,7 +97,7 @@ impl Claimer {
             self.aim(head, wide);
             let (claim, end) =
                 self.plan(len, wide).ok_or(Damaged("an entry ends outside the ring"))?;
-            if (self.fits(end) || self.find_room(head, claim)?) && self.stake(claim, end) {
+            if (self.fits(end) || self.find_room(head, wide, end)?) && self.stake(claim, end) {
                 return Ok(claim);
             }
             // Another sender was first, unless the entry is damaged.
@@ -109,7 +109,7 @@ impl Claimer {
         let geometry = self.seat.ring.geometry();
         let start = geometry.start_after(head.end, wide);
         let template =
-            Entry::new(geometry.turn(start), geometry.lap(head.seq), self.seat.me, Entry::DRAFT);
+            Entry::new(geometry.turn(start), geometry.lap(head.seq), self.seat.me, Entry::READY);
         if template != self.template {
             self.end_limit = 0;
         }
@@ -118,18 +118,22 @@ impl Claimer {
 
     /// The claim at the cursor and the offset of its end, unless it would start in the next turn.
     #[inline(always)]
-    fn plan(&self, mut len: u64, wide: bool) -> Option<(Claim, u64)> {
-        let mut start = self.start;
+    fn plan(&self, len: u64, wide: bool) -> Option<(Claim, u64)> {
+        let (mut start, mut space, mut template) = (self.start, len, self.template);
         if wide || len == 0 {
             std::hint::cold_path(); // Beside a long payload's copy, a jump costs nothing.
-            start = align(start, if wide { WIDE } else { NARROW });
+            if wide {
+                (start, template) = (align(start, WIDE), Entry(template.0 | Entry::WIDE));
+            }
             // An empty message takes a word too, so that no entry ever equals an earlier one.
-            len = if len == 0 { NARROW } else { len };
+            if len == 0 {
+                (space, template) = (NARROW, template.with_status(Entry::EMPTY));
+            }
         }
-        let space = self.ring().span(start, len)?;
+        let payload = self.ring().span(start, len)?;
         Some((
-            Claim { seq: self.seq, entry: self.template.extended(start + len, wide), space },
-            start + len,
+            Claim { seq: self.seq, ready: template.extended(start + space), payload },
+            start + space,
         ))
     }
 
@@ -142,35 +146,33 @@ impl Claimer {
     #[inline(always)]
     fn stake(&mut self, claim: Claim, end: u64) -> bool {
         let slot = self.seat.slot();
-        slot.intent_entry.store(claim.entry.0);
+        slot.intent.store(claim.ready.0);
         slot.intent_seq.store(claim.seq);
         // While alone, the intent is the claim. Receivers poll the entry, so it is written once.
         if !self.solitude.covers_intent(self.ring(), Role::Sender)
-            && !self.compete(claim.seq, claim.entry)
+            && !self.compete(claim.seq, claim.ready)
         {
             return false;
         }
         (self.seq, self.start) = (claim.seq + 1, align(end, NARROW));
-        self.ring().prefetch_payload::<true>(end + WRITE_AHEAD);
-        prefetch::<true, _>(std::ptr::from_ref(self.ring().entry_word(claim.seq)).wrapping_add(32));
+        prefetch::to_write::<PAYLOAD_AHEAD>(self.ring().payload_address(end));
         true
     }
 
     #[inline(never)]
-    fn compete(&mut self, seq: u64, entry: Entry) -> bool {
-        let has_won = self.ring().install_entry(seq, entry);
+    fn compete(&mut self, seq: u64, ready: Entry) -> bool {
+        let has_won = self.ring().install_entry(seq, ready.with_status(Entry::DRAFT));
         if has_won && self.solitude.seek(&self.seat, Role::Sender) {
             self.seq_limit = 0; // Those who left may have moved the head.
         }
         has_won
     }
 
-    /// Renews the limits until `claim` fits. `false` means that the cursor is stale.
-    fn find_room(&mut self, head: Head, claim: Claim) -> Result<bool, NoClaim> {
+    /// Renews the limits until a payload that ends at offset `end` fits. `false` means that the cursor is stale.
+    fn find_room(&mut self, head: Head, wide: bool, end: u64) -> Result<bool, NoClaim> {
         let (ring, seq) = (&self.seat.ring, head.seq);
         let geometry = ring.geometry();
-        let [next, start] =
-            [false, claim.entry.is_wide()].map(|wide| geometry.start_after(head.end, wide));
+        let [next, start] = [false, wide].map(|wide| geometry.start_after(head.end, wide));
         let padding = geometry.distance(next, start);
         ring.open_lap(seq);
         self.oldest = self.oldest.max(ring.released_before(seq));
@@ -190,7 +192,7 @@ impl Claimer {
             self.seq_limit = (self.oldest + geometry.messages).min(seq + HORIZON).min(lap_end);
             self.end_limit = (self.start + geometry.bytes).saturating_sub(used + padding);
             // The oldest message's padding is free, so one of the whole capacity always fits.
-            if is_empty || self.fits(self.start + claim.space.len() as u64) {
+            if is_empty || self.fits(end) {
                 return Ok(true);
             } else if is_stuck && used > geometry.ring_len {
                 return Err(Damaged("its messages take more room than there is").into());
@@ -201,38 +203,44 @@ impl Claimer {
         }
     }
 
-    /// Shows a claim to others, so that they can name this sender while they wait for it.
+    /// Shows the last claim to others, so that they can name this sender while they wait for it.
     #[inline(always)]
-    pub fn announce(&self, claim: Claim) {
-        self.ring().entry_word(claim.seq).store(claim.entry.0);
+    pub fn announce(&self) -> (u64, Entry) {
+        let slot = self.seat.slot();
+        let (seq, draft) =
+            (slot.intent_seq.load(), Entry(slot.intent.load()).with_status(Entry::DRAFT));
+        self.ring().entry_word(seq).store(draft.0);
+        (seq, draft)
     }
 
-    /// Hands the first `len` bytes of a claim to the receivers.
+    /// Hands a claim to the receivers.
     #[inline(always)]
-    pub fn commit(&self, claim: Claim, len: usize) {
-        let entry = if len == claim.space.len() {
-            claim.entry.with_status(Entry::READY)
-        } else {
-            self.truncate(claim.entry, claim.space, len)
-        };
-        self.ring().entry_word(claim.seq).store(entry.0);
+    pub fn commit(&self, claim: Claim) {
+        let word = self.ring().entry_word(claim.seq);
+        word.store(claim.ready.0);
+        prefetch::to_write::<TABLE_AHEAD>(word);
         self.ring().bell(Role::Receiver).ring();
     }
 
-    /// The next message may have been placed already, so the claim's last word stays its last.
-    #[inline(never)]
-    fn truncate(&self, draft: Entry, space: Span, len: usize) -> Entry {
-        if len.div_ceil(NARROW as usize) == space.len().div_ceil(NARROW as usize) {
-            return draft.shortened((space.len() - len) as u64).with_status(Entry::READY);
-        }
-        self.ring().write_trailer(space, len);
-        draft.with_status(Entry::SHORT)
+    /// Cuts a claim down to `len` bytes, just before its commit. The next message may have been
+    /// placed already, so the claim's last word stays its last.
+    #[inline]
+    pub fn truncate(&self, claim: Claim, len: usize) -> Claim {
+        let space = claim.payload.len();
+        let ready = if len.div_ceil(NARROW as usize) == space.div_ceil(NARROW as usize) {
+            claim.ready.extended((len as u64).wrapping_sub(space as u64))
+        } else {
+            self.ring().write_trailer(claim.payload, len);
+            claim.ready.with_status(Entry::SHORT)
+        };
+        Claim { ready, ..claim }
     }
 
+    /// Aborts the last claim.
     #[cold]
-    pub fn abort(&self, claim: Claim) {
-        self.announce(claim);
-        self.ring().void(claim.seq, claim.entry);
+    pub fn abort(&self) {
+        let (seq, draft) = self.announce();
+        self.ring().void(seq, draft);
     }
 
     /// After a refusal: whether enough has been released to try again. In a deep queue it looks
@@ -270,12 +278,14 @@ impl Ring {
     /// The first message in `from..end` that is neither released nor void, or `end`.
     fn reclaim(&self, mut from: u64, end: u64) -> u64 {
         while from < end {
-            let (free, lap_end) =
-                (State::free(self.lap(from)), (from | (self.geometry().table_len - 1)) + 1);
-            match (from..end.min(lap_end)).find(|&seq| self.state(seq) != free) {
-                Some(seq) if !self.is_released(seq) && !self.skip_void(seq) => return seq,
-                Some(seq) => from = seq + 1,
-                None => from = lap_end,
+            let (free, words) = (State::free(self.lap(from)), self.states_from(from, end - from));
+            let freed = words.iter().take_while(|word| word.load() == free.0).count();
+            from += freed as u64;
+            if freed < words.len() {
+                if !self.is_released(from) && !self.skip_void(from) {
+                    return from;
+                }
+                from += 1;
             }
         }
         end

@@ -10,7 +10,7 @@ use super::Ring;
 use super::sync::{fence, heavy_fence, light_fence};
 use super::view::Seat;
 use crate::queue::Role;
-use crate::queue::format::{Entry, Mode, SLOTS, State};
+use crate::queue::format::{Entry, MAX_RUN, Mode, SLOTS, State};
 
 /// What one handle knows of its side's mode.
 pub(super) struct Solitude {
@@ -107,14 +107,19 @@ impl Ring {
     pub(super) fn carry_out_intent(&self, role: Role, owner: usize) {
         let slot = self.slot(role, owner);
         let seq = slot.intent_seq.load();
-        let lap = self.lap(seq);
+        // If this is from a later intent, then everything before that one is claimed already.
+        let detail = slot.intent.load();
         match role {
-            // If the entry is from a later intent, then `seq` is claimed, and nothing happens.
-            Role::Sender => self.install_entry(seq, Entry(slot.intent_entry.load())),
+            Role::Sender => _ = self.install_entry(seq, Entry(detail).with_status(Entry::DRAFT)),
+            Role::Receiver if self.is_long_gone(seq) => {}
             Role::Receiver => {
-                !self.is_long_gone(seq)
-                    && self.install_hold(seq, State::untaken(lap), State::first_hold(lap, owner))
+                let (untaken, held) =
+                    (State::untaken(self.lap(seq)), State::first_hold(self.lap(seq), owner));
+                let len = detail.saturating_sub(seq);
+                for index in 0..if len <= MAX_RUN { len.max(1) } else { 1 } {
+                    self.install_hold(seq.wrapping_add(index), untaken, held);
+                }
             }
-        };
+        }
     }
 }

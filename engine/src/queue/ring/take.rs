@@ -3,9 +3,10 @@
 use std::cell::Cell;
 
 use super::mode::Solitude;
-use super::view::{Seat, prefetch};
+use super::prefetch::{self, TABLE_AHEAD};
+use super::view::Seat;
 use super::{Ring, Span};
-use crate::queue::format::{Entry, Geometry, NARROW, State, WIDE, align};
+use crate::queue::format::{Entry, NARROW, State, WIDE, align};
 use crate::queue::{Damaged, Role};
 
 /// Why there is nothing to take.
@@ -33,33 +34,33 @@ impl From<Damaged> for NoMessage {
 pub(in crate::queue) struct Taken {
     pub seq: u64,
     pub payload: Span,
-    pub deliveries: u32,
+    pub deliveries: u64,
 }
 
 pub(in crate::queue) struct Taker {
-    seat: Seat,
-    solitude: Solitude,
-    cursor: Cursor,
+    pub(super) seat: Seat,
+    pub(super) solitude: Solitude,
+    pub(super) cursor: Cursor,
     /// The last redo generation of which nothing is left to take.
     redo_done: Cell<u64>,
     /// A redo generation, and how far the search for its messages has got.
     redo_search: Cell<(u64, u64)>,
     /// False only if no other receiver can hold a message without this one's noticing: none held
     /// any when last asked, and every message since has come here.
-    others_may_hold: Cell<bool>,
+    pub(super) others_may_hold: Cell<bool>,
 }
 
 /// The next message, and the words to expect of it. Past the end of their lap or turn these match
 /// nothing, and once another receiver has taken the message, `untaken` does not.
-struct Cursor {
+pub(super) struct Cursor {
     /// Everything before this message has been taken. May be stale.
-    seq: Cell<u64>,
+    pub seq: Cell<u64>,
     /// A committed entry of its lap that ends where its turn begins.
-    ready: Cell<Entry>,
+    pub ready: Cell<Entry>,
     /// The offset in that turn at which it may start.
-    start: Cell<u64>,
-    untaken: Cell<State>,
-    held: Cell<State>,
+    pub start: Cell<u64>,
+    pub untaken: Cell<State>,
+    pub held: Cell<State>,
 }
 
 impl Taker {
@@ -118,13 +119,7 @@ impl Taker {
         let (ring, cursor, seq) = (self.ring(), &self.cursor, self.seq());
         let (entry_word, state_word) = (ring.entry_word(seq), ring.state_word(seq));
         let entry = Entry(entry_word.load());
-        let end = entry.end_after(cursor.ready.get())?;
-        let mut start = cursor.start.get();
-        if entry.is_wide() {
-            std::hint::cold_path(); // Beside reading a long payload, a jump costs nothing.
-            start = align(start, WIDE);
-        }
-        let space = ring.span(start, end.wrapping_sub(start))?;
+        let (space, end) = ring.locate(entry, cursor.ready.get(), cursor.start.get())?;
         // Read after the entry: while the message is untaken, that cannot have been reused.
         if state_word.load() != cursor.untaken.get().0 || self.has_redo() {
             return None;
@@ -136,7 +131,7 @@ impl Taker {
         } else if !self.compete() {
             return None;
         }
-        prefetch::<true, _>(std::ptr::from_ref(state_word).wrapping_add(32));
+        prefetch::to_write::<TABLE_AHEAD>(state_word);
         cursor.seq.set(seq + 1);
         cursor.start.set(align(end, NARROW));
         Some(Taken { seq, payload: ring.payload(entry, space), deliveries: 1 })
@@ -156,12 +151,11 @@ impl Taker {
 
     /// Points the cursor at `seq`. Only a message that is known to be `wide` may be aimed at as one.
     fn aim(&self, seq: u64, wide: bool) {
-        let (geometry, cursor) = (self.ring().geometry(), &self.cursor);
-        let (start, lap) =
-            (geometry.start_after(self.ring().entry(seq - 1).end(), wide), geometry.lap(seq));
+        let (cursor, lap) = (&self.cursor, self.ring().lap(seq));
+        let (ready, start) = self.ring().bearings(seq, wide);
         cursor.seq.set(seq);
-        cursor.ready.set(Entry::new(geometry.turn(start), lap, 0, Entry::READY));
-        cursor.start.set(geometry.offset(start));
+        cursor.ready.set(ready);
+        cursor.start.set(start);
         cursor.untaken.set(State::untaken(lap));
         cursor.held.set(State::first_hold(lap, self.me()));
     }
@@ -202,7 +196,7 @@ impl Taker {
                         ring.skip_void(seq);
                         ring.bell(Role::Sender).ring();
                     }
-                    Entry::READY | Entry::SHORT if space.is_some() => {}
+                    Entry::READY.. if space.is_some() => {}
                     _ => return Err(Damaged("an entry is not valid").into()),
                 }
             }
@@ -221,7 +215,7 @@ impl Taker {
     }
 
     #[inline(always)]
-    fn has_redo(&self) -> bool {
+    pub(super) fn has_redo(&self) -> bool {
         self.ring().header().progress.0.redo_generation.load() != self.redo_done.get()
     }
 
@@ -265,7 +259,7 @@ impl Taker {
         }
         let entry = ring.entry(seq);
         let space = ring.space(seq, entry).ok_or(Damaged("an entry is not valid"))?;
-        Ok(Some(Taken { seq, payload: ring.payload(entry, space), deliveries: deliveries as u32 }))
+        Ok(Some(Taken { seq, payload: ring.payload(entry, space), deliveries }))
     }
 
     /// For when no new message will come. `Ok` means that an old one is due again.
@@ -300,14 +294,14 @@ impl Taker {
     /// Gets ready to take the next message.
     #[inline(always)]
     pub fn prefetch_state(&self) {
-        prefetch::<true, _>(self.ring().state_word(self.seq()));
+        prefetch::to_write::<0>(self.ring().state_word(self.seq()));
     }
 
     /// Called with each poll, this makes the next payload's first bytes cross between the cores
     /// together with its entry, not after it.
     #[inline(always)]
     pub fn prefetch_payload(&self) {
-        self.ring().prefetch_payload::<false>(self.cursor.start.get());
+        prefetch::to_read::<0>(self.ring().payload_address(self.cursor.start.get()));
     }
 
     /// Whether this receiver's borrowed messages leave no room for the one that it is waiting for.
@@ -340,15 +334,38 @@ impl Ring {
             .map_or_else(|found| found == held.0, |_| true)
     }
 
-    /// The space of message `seq`, if `entry` and the one before it describe a possible one.
-    #[inline(always)]
-    fn space(&self, seq: u64, entry: Entry) -> Option<Span> {
-        let start = self.geometry().start_after(self.entry(seq - 1).end(), entry.is_wide());
-        self.span(self.geometry().offset(start), Geometry::difference(start, entry.end()))
+    /// The `ready` and the `start` with which to [locate](Self::locate) message `seq`.
+    pub(super) fn bearings(&self, seq: u64, wide: bool) -> (Entry, u64) {
+        let geometry = self.geometry();
+        let start = geometry.start_after(self.entry(seq - 1).end(), wide);
+        (Entry::new(geometry.turn(start), self.lap(seq), 0, Entry::READY), geometry.offset(start))
     }
 
+    /// The space of a message that may start at offset `start`, and the offset of its end, if its
+    /// `entry` is committed in the lap and the turn of `ready`.
     #[inline(always)]
-    fn payload(&self, entry: Entry, space: Span) -> Span {
-        if entry.is_short() { self.read_trailer(space) } else { space }
+    pub(super) fn locate(&self, entry: Entry, ready: Entry, mut start: u64) -> Option<(Span, u64)> {
+        let end = entry.end_after(ready)?;
+        if entry.is_wide() {
+            std::hint::cold_path(); // Beside reading a long payload, a jump costs nothing.
+            start = align(start, WIDE);
+        }
+        Some((self.span(start, end.wrapping_sub(start))?, end))
+    }
+
+    /// The space of message `seq`, if `entry` is committed and it and the one before are possible.
+    fn space(&self, seq: u64, entry: Entry) -> Option<Span> {
+        let (ready, start) = self.bearings(seq, entry.is_wide());
+        self.locate(entry, ready, start).map(|(space, _)| space)
+    }
+
+    /// The payload within the space of a message that the caller holds.
+    #[inline(always)]
+    pub(super) fn payload(&self, entry: Entry, space: Span) -> Span {
+        if !entry.is_cut() {
+            return space;
+        }
+        std::hint::cold_path();
+        if entry.status() == Entry::SHORT { self.read_trailer(space) } else { space.truncated(0) }
     }
 }

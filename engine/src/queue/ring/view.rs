@@ -106,6 +106,26 @@ impl Ring {
         unsafe { self.states.add((seq & self.index_mask) as usize).as_ref() }
     }
 
+    /// Up to `len` words, from that of `seq` to the end of its lap.
+    #[inline(always)]
+    pub(super) fn entries_from(&self, seq: u64, len: u64) -> &[Word] {
+        self.rest_of_lap(self.entries, seq, len)
+    }
+
+    #[inline(always)]
+    pub(super) fn states_from(&self, seq: u64, len: u64) -> &[Word] {
+        self.rest_of_lap(self.states, seq, len)
+    }
+
+    #[inline(always)]
+    fn rest_of_lap(&self, table: NonNull<Word>, seq: u64, len: u64) -> &[Word] {
+        // SAFETY: `table` is one of the two that `new` was promised.
+        let table =
+            unsafe { std::slice::from_raw_parts(table.as_ptr(), self.geometry.table_len as usize) };
+        let rest = &table[(seq & self.index_mask) as usize..];
+        &rest[..rest.len().min(len as usize)]
+    }
+
     #[inline(always)]
     pub(super) fn entry(&self, seq: u64) -> Entry {
         Entry(self.entry_word(seq).load())
@@ -126,10 +146,10 @@ impl Ring {
         })
     }
 
-    /// Asks for the cache line at `offset` of the payload ring.
+    /// The address of an offset in the payload ring, for a prefetch.
     #[inline(always)]
-    pub(super) fn prefetch_payload<const WRITE: bool>(&self, offset: u64) {
-        prefetch::<WRITE, u8>(self.payloads.as_ptr().wrapping_add(offset as usize));
+    pub(super) fn payload_address(&self, offset: u64) -> *const u8 {
+        self.payloads.as_ptr().wrapping_add(offset as usize)
     }
 
     /// Records `len` in the last word of the space of a draft that is being truncated.
@@ -139,7 +159,7 @@ impl Ring {
     }
 
     /// The part of `space` that its trailer says is the message.
-    #[cold]
+    #[inline(always)]
     pub(super) fn read_trailer(&self, space: Span) -> Span {
         // SAFETY: see `Span::trailer`; `self` keeps the ring mapped.
         space.truncated(
@@ -219,21 +239,5 @@ impl Span {
         // SAFETY: the start and the ring's length are multiples of 8, so the word that holds the
         // last byte is aligned and inside the ring.
         unsafe { self.start.add(last_word).cast().as_ref() }
-    }
-}
-
-/// Asks for the cache line of `address`, which need not be mapped.
-#[inline(always)]
-pub(super) fn prefetch<const WRITE: bool, T>(address: *const T) {
-    macro_rules! hint {
-        ($instruction:literal) => {
-            // SAFETY: a prefetch never faults, and changes no register, flag or byte.
-            unsafe { std::arch::asm!($instruction, in(reg) address.addr(), options(nostack, nomem, preserves_flags)) }
-        };
-    }
-    cfg_select! {
-        target_arch = "x86_64" => if WRITE { hint!("prefetchw [{}]") } else { hint!("prefetcht0 [{}]") },
-        target_arch = "aarch64" => if WRITE { hint!("prfm pstl1keep, [{}]") } else { hint!("prfm pldl1keep, [{}]") },
-        _ => { let _ = address; }
     }
 }

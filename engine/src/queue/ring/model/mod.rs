@@ -186,7 +186,7 @@ fn a_late_recoverer_leaves_the_next_tenants_draft_alone() {
         let recovering = spawn(move || ring.sweep(Role::Sender));
         let mut next = world.sender(0);
         let claim = next.try_claim().unwrap();
-        next.claimer.announce(claim);
+        next.claimer.announce();
         recovering.join().unwrap();
         let receiver = world.receiver(0);
         assert!(matches!(receiver.try_take(), Err(NoMessage::Draft(_))));
@@ -201,7 +201,7 @@ fn a_message_committed_just_before_its_senders_death_is_kept() {
         let world = World::new(2);
         let (mut sender, receiver) = (world.sender(0), world.receiver(0));
         let claim = sender.try_claim().unwrap();
-        sender.claimer.announce(claim);
+        sender.claimer.announce();
         let other = world.clone();
         let dying = spawn(move || {
             sender.commit(claim, 7);

@@ -111,8 +111,8 @@ impl Sender {
 
     pub fn commit(&self, claim: Claim, value: u64) {
         // SAFETY: the checker reports any other access that is not ordered with this one.
-        self.world.word(claim.space).with_mut(|word| unsafe { *word = value });
-        self.claimer.commit(claim, 8);
+        self.world.word(claim.payload).with_mut(|word| unsafe { *word = value });
+        self.claimer.commit(claim);
     }
 
     pub fn try_send(&mut self, value: u64) -> Result<(), NoClaim> {
