@@ -149,9 +149,11 @@ impl Receiver {
     /// Takes 1 to `max` messages.
     #[inline(never)]
     fn take_run(&self, max: usize, patience: Patience) -> Result<Run, Stop> {
-        match self.may_take().then(|| self.taker.take_run(max)) {
-            Some(run) if run.len() > 0 => Ok(run),
-            _ => self.take_slowly(patience).map(|taken| self.taker.run_of(taken)),
+        let quickly =
+            || self.may_take().then(|| self.taker.take_run(max)).filter(|run| run.len() > 0);
+        match quickly().or_else(|| self.poll(patience).then(quickly)?) {
+            Some(run) => Ok(run),
+            None => self.take_slowly(patience).map(|taken| self.taker.run_of(taken)),
         }
     }
 }

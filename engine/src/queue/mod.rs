@@ -18,6 +18,7 @@
 //! [`Draft`] in place; a [`Receiver`] lends each [`Message`] out where it lies. The manual,
 //! `docs/queue.md`, states the guarantees and limits.
 
+mod backoff;
 mod batch;
 mod builder;
 mod capacity;

@@ -5,21 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::backoff::Backoff;
 use super::error::Stop;
 use super::member::Member;
 use super::message::OnDrop;
 use super::ring::{NoMessage, Taken, Taker};
-use super::wait::{Attempt, Operation, Patience, Waiter, now_ms};
+use super::wait::{Attempt, Operation, Patience, SPINS, Waiter, now_ms, spin_until};
 use super::{Interrupter, Message, RecvError, RecvTimeoutError, Role, TryRecvError};
 use crate::segment::Origin;
-
-/// Polls in one round of spinning.
-const SPINS: u32 = 64;
-/// This many messages without a wait between them count as a stream.
-const STREAM_LEN: u64 = 3;
-/// The pauses for which a receiver that has caught up with a stream leaves the sender's cache lines
-/// alone. Polling them would make the sender fetch them back for every message.
-const STREAM_PAUSES: u32 = 32;
 
 /// Takes messages out of a queue. It can move between threads; each thread that receives needs its
 /// own. Each message goes to one receiver.
@@ -45,8 +38,7 @@ pub struct Receiver {
     pub(super) on_drop: OnDrop,
     ends_with_senders: bool,
     patrolled_at_ms: Cell<u64>,
-    /// The cursor at the start of the last wait.
-    waited_at: Cell<u64>,
+    backoff: Backoff,
     waiter: Waiter,
     /// Shared with owned messages, which keep the slot.
     pub(super) member: Arc<Member>,
@@ -60,7 +52,7 @@ impl Receiver {
             on_drop: OnDrop::GiveBackIfPanicking,
             ends_with_senders: false,
             patrolled_at_ms: Cell::new(0),
-            waited_at: Cell::new(0),
+            backoff: Backoff::default(),
             waiter: Waiter::default(),
             member: Arc::new(member),
         }
@@ -107,11 +99,28 @@ impl Receiver {
 
     #[inline(always)]
     fn receive(&self, patience: Patience) -> Result<Message<'_>, Stop> {
-        let taken = match if self.may_take() { self.taker.take_quickly() } else { None } {
-            Some(taken) => taken,
-            None => self.take_slowly(patience)?,
+        let mut has_polled = false;
+        let taken = loop {
+            if self.may_take()
+                && let Some(taken) = self.taker.take_quickly()
+            {
+                break taken;
+            } else if std::mem::replace(&mut has_polled, true) || !self.poll(patience) {
+                break self.take_slowly(patience)?;
+            }
         };
         Ok(Message::new(self, taken, self.on_drop.now()))
+    }
+
+    /// The first microseconds of a wait, with as little as possible between a message's arrival and
+    /// its taking. Says whether something has come.
+    #[cold]
+    pub(super) fn poll(&self, patience: Patience) -> bool {
+        if !patience.allows_spinning(&self.member) {
+            return false;
+        }
+        spin_until(self.backoff.pauses_at(self.taker.seq()), || false);
+        spin_until(SPINS, || self.taker.is_promising())
     }
 
     /// Does what must come before a quick take, and says whether one may follow.
@@ -200,18 +209,7 @@ impl Operation for Taking<'_> {
 
     #[inline(always)]
     fn spin(&mut self) {
-        let Receiver { taker, waited_at, .. } = self.receiver;
-        if taker.seq() - waited_at.replace(taker.seq()) >= STREAM_LEN {
-            (0..STREAM_PAUSES).for_each(|_| std::hint::spin_loop());
-        }
-        taker.prefetch_state();
-        for _ in 0..SPINS {
-            taker.prefetch_payload();
-            if taker.is_promising() {
-                return;
-            }
-            std::hint::spin_loop();
-        }
+        spin_until(SPINS, || self.receiver.taker.is_promising());
     }
 
     fn check_obstacle(&mut self, will_wait: bool) -> Result<(), Stop> {

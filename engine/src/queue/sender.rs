@@ -10,13 +10,13 @@ use super::error::Stop;
 use super::format::{NARROW, WIDE};
 use super::member::Member;
 use super::ring::{Claim, Claimer, NoClaim};
-use super::wait::{Attempt, Operation, Patience, Waiter};
+use super::wait::{Attempt, Operation, Patience, SPINS, Waiter, spin_until};
 use super::{Draft, Interrupter, Role, SendError, SendTimeoutError, TrySendError};
 
 /// Payloads of this length and more start on a cache line.
 const WIDE_FROM: usize = 1024;
-/// Polls in one round of spinning.
-const SPINS: u32 = 64;
+/// The most messages by which a blocked sender lets the receivers get ahead while it spins.
+const MAX_HEAD_START: u64 = 2048;
 
 /// Puts messages into a queue. It can move between threads; each thread that sends needs its own.
 ///
@@ -279,9 +279,10 @@ impl Operation for Claiming<'_> {
     }
 
     fn spin(&mut self) {
-        (0..SPINS)
-            .take_while(|_| !self.claimer.is_promising())
-            .for_each(|_| std::hint::spin_loop());
+        // Taking each message's room as it comes would keep both sides on the same cache lines. In
+        // a deep queue this pause is nothing beside the time that the message will lie there.
+        let head_start = (self.claimer.depth() / 16).min(MAX_HEAD_START);
+        spin_until(SPINS + head_start / 2, || self.claimer.has_room_for(head_start + 1));
     }
 
     fn check_obstacle(&mut self, _will_wait: bool) -> Result<(), Stop> {

@@ -15,6 +15,8 @@ use super::{Blocker, Role};
 
 /// Longer than it takes to wake a sleeper. Otherwise two peers that once slept would go on doing so.
 const SPIN_TIME: Duration = Duration::from_micros(100);
+/// Polls in one round of spinning, between two looks at the clock.
+pub(super) const SPINS: u64 = 64;
 /// No sleep is longer, since a killed process rings no bell.
 const NAP: Duration = Duration::from_millis(15);
 /// A handle that polls or spins looks for the dead this often.
@@ -79,6 +81,13 @@ pub(super) enum Patience {
 
 impl Patience {
     pub const ENDLESS: Self = Self::For(Duration::MAX);
+
+    /// Whether `member` may spin for some microseconds without a look at the clock.
+    #[inline(always)]
+    pub fn allows_spinning(self, member: &Member) -> bool {
+        matches!(self, Self::For(limit) if limit >= SPIN_TIME)
+            && !spin_time(member, member.role).is_zero()
+    }
 }
 
 /// The result of one try.
@@ -94,7 +103,7 @@ pub(super) trait Operation {
 
     fn attempt(&mut self) -> Attempt<Self::Output>;
 
-    /// Spins for about a microsecond, or until another attempt is worth making.
+    /// Spins for some microseconds, or until another attempt is worth making.
     fn spin(&mut self);
 
     /// Clears a dead handle that is in the way, and fails if waiting is in vain.
@@ -148,11 +157,7 @@ impl Waiter {
         mut bell: Role,
         has_slept: &mut bool,
     ) -> Result<O::Output, Stop> {
-        let spin_time = match member.strategy {
-            WaitStrategy::Spin => Duration::MAX,
-            WaitStrategy::SpinThenSleep if !member.ring.bell(bell).waker_shares_cpu() => SPIN_TIME,
-            _ => Duration::ZERO,
-        };
+        let spin_time = spin_time(member, bell);
         // The clock is first read after one round of spinning, which ends most waits.
         let (mut started, mut waited) = (None, Duration::ZERO);
         loop {
@@ -211,6 +216,15 @@ impl Waiter {
     }
 }
 
+#[inline(always)]
+fn spin_time(member: &Member, bell: Role) -> Duration {
+    match member.strategy {
+        WaitStrategy::Spin => Duration::MAX,
+        WaitStrategy::SpinThenSleep if !member.ring.bell(bell).waker_shares_cpu() => SPIN_TIME,
+        _ => Duration::ZERO,
+    }
+}
+
 fn check(member: &Member, operation: &mut impl Operation, will_wait: bool) -> Result<(), Stop> {
     if let Some(seq) = operation.obstacle() {
         member.ring.check_holder(seq)?;
@@ -243,6 +257,18 @@ fn timed_out(member: &Member, operation: &impl Operation) -> Stop {
         Ok(blocker) => Stop::TimedOut(blocker.flatten()),
         Err(damage) => Stop::Damaged(damage),
     }
+}
+
+/// Polls up to `polls` times, with a pause after each, and says whether `is_done` came true.
+#[inline(always)]
+pub(super) fn spin_until(polls: u64, is_done: impl Fn() -> bool) -> bool {
+    (0..polls).any(|_| {
+        let is_done = is_done();
+        if !is_done {
+            std::hint::spin_loop();
+        }
+        is_done
+    })
 }
 
 /// Milliseconds on a clock that all processes share, that moves in steps of up to 10 ms, and that

@@ -243,12 +243,15 @@ impl Claimer {
         self.ring().void(seq, draft);
     }
 
-    /// After a refusal: whether enough has been released to try again. In a deep queue it looks
-    /// some way ahead, which keeps it off the cache line that the receiver is writing.
+    /// After a refusal: how many messages were in the queue.
+    pub fn depth(&self) -> u64 {
+        self.seq.saturating_sub(self.oldest)
+    }
+
+    /// After a refusal: whether about `messages` of them have been released since.
     #[inline(always)]
-    pub fn is_promising(&self) -> bool {
-        self.ring()
-            .is_released(self.oldest + (self.seq.saturating_sub(self.oldest) / 8).min(HORIZON))
+    pub fn has_room_for(&self, messages: u64) -> bool {
+        self.ring().is_released(self.oldest + messages - 1)
     }
 
     /// After a refusal: the message that stood in the way.

@@ -285,23 +285,12 @@ impl Taker {
     /// Whether [`Self::take`] has anything new to look at.
     #[inline(always)]
     pub fn is_promising(&self) -> bool {
-        let seq = self.seq();
-        let entry = self.ring().entry(seq);
-        let is_pending = entry.is_in(self.ring().lap(seq) - 1) || entry.status() == Entry::DRAFT;
-        !is_pending || self.has_redo()
-    }
-
-    /// Gets ready to take the next message.
-    #[inline(always)]
-    pub fn prefetch_state(&self) {
-        prefetch::to_write::<0>(self.ring().state_word(self.seq()));
-    }
-
-    /// Called with each poll, this makes the next payload's first bytes cross between the cores
-    /// together with its entry, not after it.
-    #[inline(always)]
-    pub fn prefetch_payload(&self) {
+        let entry = self.ring().entry(self.seq());
+        // The next payload's first bytes then cross between the cores with its entry, not after it.
         prefetch::to_read::<0>(self.ring().payload_address(self.cursor.start.get()));
+        let is_pending =
+            entry.is_in(self.ring().lap(self.seq()) - 1) || entry.status() == Entry::DRAFT;
+        !is_pending || self.has_redo()
     }
 
     /// Whether this receiver's borrowed messages leave no room for the one that it is waiting for.

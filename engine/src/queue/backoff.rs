@@ -1,0 +1,61 @@
+//! How long a receiver that has caught up leaves the sender's cache lines alone.
+//!
+//! On the heels of a stream, each poll takes the line that the sender is writing, and both crawl. A
+//! pause cures that, but only adds latency to anything else. So the pause grows while that brings
+//! more messages for each wait, and is never longer than those messages warrant.
+
+use std::cell::Cell;
+
+/// A pause instruction takes 10 to 40 ns, so streams under some 10 million messages a second, which
+/// polling does not slow, get next to none.
+const PAUSES_PER_MESSAGE: u64 = 4;
+const MAX_PAUSES: u64 = 512;
+
+#[derive(Default)]
+pub(super) struct Backoff {
+    /// The cursor at the last wait.
+    seq: Cell<u64>,
+    /// The messages between the two last waits.
+    streak: Cell<u64>,
+    pauses: Cell<u64>,
+}
+
+impl Backoff {
+    /// The pauses to make before polling for message `seq`.
+    #[inline(always)]
+    pub fn pauses_at(&self, seq: u64) -> u64 {
+        let streak = (seq - self.seq.replace(seq)).min(u64::from(u32::MAX));
+        let pauses = if streak > self.streak.replace(streak) {
+            2 * self.pauses.get() + 8
+        } else {
+            self.pauses.get() * 3 / 4
+        };
+        self.pauses.set(pauses.min(PAUSES_PER_MESSAGE * streak.saturating_sub(1)).min(MAX_PAUSES));
+        self.pauses.get()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The last of many pauses, if `streak` says how many messages follow a pause.
+    fn settled(streak: impl Fn(u64) -> u64) -> u64 {
+        let (backoff, mut seq) = (Backoff::default(), 0);
+        (0..100).fold(0, |pauses, _| {
+            seq += streak(pauses);
+            backoff.pauses_at(seq)
+        })
+    }
+
+    #[test]
+    fn requests_and_replies_get_no_pause_singly_or_in_bursts() {
+        assert_eq!([settled(|_| 1), settled(|_| 32)], [0, 0]);
+    }
+
+    #[test]
+    fn a_slow_stream_gets_no_pause_and_a_fast_one_a_long_one() {
+        assert_eq!(settled(|pauses| 1 + pauses / 10), 0);
+        assert!(settled(|pauses| 5 + pauses) >= MAX_PAUSES / 2);
+    }
+}
