@@ -1,8 +1,8 @@
 //! How long a receiver that has caught up leaves the sender's cache lines alone.
 //!
 //! On the heels of a stream, each poll takes the line that the sender is writing, and both crawl. A
-//! pause cures that, but only adds latency to anything else. So the pause grows while that brings
-//! more messages for each wait, and is never longer than those messages warrant.
+//! pause cures that, but only adds latency to anything else. So the pause grows while the number
+//! of messages between waits follows its length, and is never longer than that number warrants.
 
 use std::cell::Cell;
 
@@ -18,19 +18,22 @@ pub(super) struct Backoff {
     /// The messages between the two last waits.
     streak: Cell<u64>,
     pauses: Cell<u64>,
+    has_grown: Cell<bool>,
 }
 
 impl Backoff {
     /// The pauses to make before polling for message `seq`.
     #[inline(always)]
     pub fn pauses_at(&self, seq: u64) -> u64 {
-        let streak = (seq - self.seq.replace(seq)).min(u64::from(u32::MAX));
-        let pauses = if streak > self.streak.replace(streak) {
-            2 * self.pauses.get() + 8
-        } else {
-            self.pauses.get() * 3 / 4
-        };
-        self.pauses.set(pauses.min(PAUSES_PER_MESSAGE * streak.saturating_sub(1)).min(MAX_PAUSES));
+        let streak = seq - self.seq.replace(seq);
+        let before = self.streak.replace(streak);
+        let follows_pause = if self.has_grown.get() { streak > before } else { streak < before };
+        self.has_grown.set(follows_pause);
+        let pauses =
+            if follows_pause { 2 * self.pauses.get() + 8 } else { self.pauses.get() * 2 / 3 };
+        self.pauses.set(
+            pauses.min(PAUSES_PER_MESSAGE.saturating_mul(streak.saturating_sub(1))).min(MAX_PAUSES),
+        );
         self.pauses.get()
     }
 }
@@ -41,7 +44,7 @@ mod tests {
 
     /// The last of many pauses, if `streak` says how many messages follow a pause.
     fn settled(streak: impl Fn(u64) -> u64) -> u64 {
-        let (backoff, mut seq) = (Backoff::default(), 0);
+        let (backoff, mut seq) = (Backoff::default(), 1000);
         (0..100).fold(0, |pauses, _| {
             seq += streak(pauses);
             backoff.pauses_at(seq)

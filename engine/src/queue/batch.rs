@@ -164,10 +164,10 @@ impl<'a> Iterator for Batch<'a> {
     #[inline(always)]
     fn next(&mut self) -> Option<Message<'a>> {
         let receiver = self.receiver;
-        if self.run.len() == 0 && self.left > 0 {
+        if self.run.len() == 0 {
             std::hint::cold_path();
             // An error ends the batch, and the next receive meets it again.
-            let left = std::mem::take(&mut self.left);
+            let left = Some(std::mem::take(&mut self.left)).filter(|&left| left > 0)?;
             self.run = receiver.take_run(left, Patience::None).ok()?;
             self.left = left - self.run.len();
         }

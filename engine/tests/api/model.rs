@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use corelane_engine::queue::{
-    Capacity, OwnedMessage, Queue, Receiver, Sender, TryRecvError, TrySendError,
+    Capacity, Message, OwnedMessage, Queue, Receiver, Sender, TryRecvError, TrySendError,
 };
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -26,6 +26,12 @@ enum Step {
     },
     Take {
         by: usize,
+    },
+    /// Stops iterating after `keep` messages.
+    TakeBatch {
+        by: usize,
+        max: usize,
+        keep: usize,
     },
     /// Chooses among the held messages.
     Release(usize),
@@ -117,6 +123,7 @@ impl Run {
             }
             Step::Abort { by, len } => self.send(by, scale(len), None),
             Step::Take { by } => self.take(by),
+            Step::TakeBatch { by, max, keep } => self.take_batch(by, max, keep),
             Step::DropSender(index) => self.senders[index] = None,
             Step::DropReceiver(index) => self.receivers[index] = None,
             _ if self.held.is_empty() => {}
@@ -158,13 +165,26 @@ impl Run {
 
     fn take(&mut self, by: usize) {
         let receiver = self.receivers[by].get_or_insert_with(|| self.queue.receiver().unwrap());
-        match (receiver.try_recv(), self.model.take()) {
-            (Ok(message), Some(number)) => {
+        let message = receiver.try_recv().map(Message::into_owned);
+        self.expect(message.inspect_err(|error| assert_eq!(*error, TryRecvError::Empty)).ok());
+    }
+
+    fn take_batch(&mut self, by: usize, max: usize, keep: usize) {
+        let receiver = self.receivers[by].get_or_insert_with(|| self.queue.receiver().unwrap());
+        let batch = receiver.try_recv_batch(max).into_iter().flatten();
+        let kept: Vec<_> = batch.take(keep).map(Message::into_owned).collect();
+        assert_eq!(kept.len(), self.model.count(Phase::Queued).min(max).min(keep));
+        kept.into_iter().for_each(|message| self.expect(Some(message)));
+    }
+
+    fn expect(&mut self, message: Option<OwnedMessage>) {
+        match (message, self.model.take()) {
+            (Some(message), Some(number)) => {
                 let item = self.model.item(number);
                 assert!(message[..] == item.payload && message.deliveries() == item.deliveries);
-                self.held.push((number, message.into_owned()));
+                self.held.push((number, message));
             }
-            (Err(TryRecvError::Empty), None) => {}
+            (None, None) => {}
             (real, model) => panic!("the queue gave {real:?}, and the model {model:?}"),
         }
     }
@@ -179,7 +199,8 @@ fn steps() -> impl Strategy<Value = Step> {
         20 => (by(), len()).prop_map(|(by, len)| Step::Send { by, len }),
         6 => (by(), len(), keep).prop_map(|(by, len, keep)| Step::Truncate { by, len, keep }),
         3 => (by(), len()).prop_map(|(by, len)| Step::Abort { by, len }),
-        24 => by().prop_map(|by| Step::Take { by }),
+        12 => by().prop_map(|by| Step::Take { by }),
+        4 => (by(), 1..9usize, 0..12usize).prop_map(|(by, max, keep)| Step::TakeBatch { by, max, keep }),
         24 => any::<usize>().prop_map(Step::Release),
         3 => any::<usize>().prop_map(Step::Ack),
         3 => any::<usize>().prop_map(Step::GiveBack),

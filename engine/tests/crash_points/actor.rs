@@ -9,7 +9,7 @@ use corelane_engine::queue::{
 };
 use rustix::process::{Signal, getpid, kill_process};
 
-use crate::ledger::{Event, IDS_PER_ACTOR, Records};
+use crate::ledger::{BATCH, Event, IDS_PER_ACTOR, Records};
 use crate::rig::{Link, PATIENCE, payload};
 
 /// The ring's tables then have the shortest lap there is.
@@ -270,7 +270,8 @@ impl Actor {
 
     /// Holds a batch, and releases it from the newest message to the oldest.
     pub fn receive_batch(&mut self) {
-        let batch = self.receiver.as_ref().unwrap().try_recv_batch(3).into_iter().flatten();
+        self.journal.record(u32::MAX, Event::Batching);
+        let batch = self.receiver.as_ref().unwrap().try_recv_batch(BATCH).into_iter().flatten();
         let held: Vec<_> = batch.inspect(|message| _ = self.journal.delivered(message)).collect();
         held.into_iter().rev().for_each(|message| self.journal.release(message));
     }

@@ -16,11 +16,21 @@ pub enum Event {
     /// It is about to be released or acknowledged.
     Finishing,
     Finished,
+    /// A batch of [`BATCH`] is about to be taken. It has no id of its own.
+    Batching,
 }
 
+pub const BATCH: usize = 3;
+
 impl Event {
-    const PLAIN: [Self; 5] =
-        [Self::Offered, Self::Accepted, Self::Refused, Self::Finishing, Self::Finished];
+    const PLAIN: [Self; 6] = [
+        Self::Offered,
+        Self::Accepted,
+        Self::Refused,
+        Self::Finishing,
+        Self::Finished,
+        Self::Batching,
+    ];
 
     /// Reads what `Debug` prints.
     pub fn parse(text: &str) -> Self {
@@ -63,8 +73,10 @@ pub fn audit(all: &[&Records], deaths: u32) {
         check(deliveries.is_sorted_by(|a, b| a < b), "had one delivery count twice");
         unseen_deliveries += deliveries.last().map_or(0, |last| last - deliveries.len() as u32);
     }
-    // A receiver can die between taking one message and recording it.
-    assert!(unseen_deliveries <= deaths, "{unseen_deliveries} deliveries went to nobody");
+    // A receiver can die between taking one message, or one batch, and recording it.
+    let has_batch = histories.values().flatten().any(|&event| event == Event::Batching);
+    let most = deaths * if has_batch { BATCH as u32 } else { 1 };
+    assert!(unseen_deliveries <= most, "{unseen_deliveries} deliveries went to nobody");
 }
 
 /// A receiver gets the new messages of each sender in order.

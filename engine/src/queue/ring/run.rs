@@ -89,13 +89,11 @@ impl Taker {
         }
     }
 
-    /// The first message of `run`. Damage ends the run early.
+    /// The first message of `run`, which is not empty, unless its entry has been damaged since.
     #[inline(always)]
     pub fn next_of(&self, run: &mut Run) -> Option<Taken> {
         let (ring, seq) = (self.ring(), run.seq);
-        if seq == run.end_seq {
-            return None;
-        }
+        debug_assert!(seq < run.end_seq);
         let entry = ring.entry(seq);
         let (space, end) = ring.locate(entry, run.ready, run.start)?;
         prefetch::to_read::<PAYLOAD_AHEAD>(ring.payload_address(end));

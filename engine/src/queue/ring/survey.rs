@@ -37,7 +37,11 @@ impl Ring {
                 && self.entry(seq).owner() == sender
         };
         let drafts = self.tenants(Role::Sender).filter(is_drafting).count() as u64;
-        let redos = self.count(untaken.min(notes.redos_end.load()), State::REDO);
+        let (mut redos, mut put_back) = (0, 0);
+        for (_, state) in self.outstanding(0, untaken.min(notes.redos_end.load())) {
+            redos += u64::from(state.status() == State::REDO);
+            put_back += u64::from(state.deliveries() == 0);
+        }
 
         let new = head.saturating_sub(from).saturating_sub(voids + drafts);
         let sent =
@@ -46,7 +50,7 @@ impl Ring {
             queued: new + redos,
             drafts,
             sent,
-            received: sent.saturating_sub(new),
+            received: sent.saturating_sub(new + put_back),
             untaken,
             head,
         })

@@ -101,6 +101,20 @@ fn a_second_receiver_arrives_in_the_middle_of_plain_takes() {
 }
 
 #[test]
+fn a_second_receiver_arrives_while_a_run_is_being_taken() {
+    check(2, || {
+        let world = World::new(5);
+        let (mut sender, first) = (world.sender(0), world.receiver(0));
+        (0..4).for_each(|value| sender.send(value));
+        assert_eq!(first.recv(), 0);
+        let receiving = spawn(move || (first.recv_run(2), first));
+        let second = world.receiver(1).try_recv();
+        let (run, first) = receiving.join().unwrap();
+        assert_eq!(sorted([run, second.into_iter().collect(), first.drain()]), [1, 2, 3]);
+    });
+}
+
+#[test]
 fn a_sender_goes_alone_while_one_leaves_and_another_arrives() {
     check(2, || {
         let world = World::new(5);

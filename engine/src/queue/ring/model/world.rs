@@ -158,6 +158,11 @@ impl Receiver {
         self.world.wait(Role::Receiver, || self.try_recv())
     }
 
+    pub fn recv_run(&self, max: usize) -> Vec<u64> {
+        let mut run = self.taker.take_run(max);
+        (0..run.len()).map(|_| self.release(self.taker.next_of(&mut run).unwrap())).collect()
+    }
+
     pub fn drain(&self) -> Vec<u64> {
         std::iter::from_fn(|| self.try_recv()).collect()
     }
