@@ -4,3 +4,9 @@
 //! - [`host`]: CPUs, pinning, memory and thread names.
 
 pub use corelane_engine::{Error, ErrorKind, host, queue};
+
+/// Runs the manual's Rust examples as tests.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/queue.md")]
+struct Manual;

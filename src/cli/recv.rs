@@ -1,6 +1,7 @@
 //! `corelane recv`: writes a queue's messages to standard output.
 
 use std::io::{IsTerminal, stderr};
+use std::iter;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
@@ -57,13 +58,15 @@ impl Recv {
         let so_far = |output: &Output<_>| counted(output.released() as u64, "message");
         while output.released() < count {
             let max = WRITE_MESSAGES.min(count - output.released());
-            let batch = match receiver.recv_batch_timeout(max, timeout) {
+            let first = match receiver.recv_timeout(timeout) {
                 Err(RecvTimeoutError::Closed) => break,
                 outcome => outcome.with_context(|| {
                     format!("stopped receiving from queue {name:?} after {}", so_far(&output))
                 })?,
             };
-            output.write(batch).map_err(|error| {
+            // A batch would take messages ahead, before their lengths say whether they fit the write.
+            let rest = iter::from_fn(|| receiver.try_recv().ok());
+            output.write(iter::once(first).chain(rest).take(max)).map_err(|error| {
                 anyhow!(
                     "cannot write to standard output: {error} ({} written, the rest stay in queue \
                      {name:?})",
