@@ -79,6 +79,9 @@ pub(super) struct Progress {
     pub closing: Word,
     /// Raised after a message has become due for redelivery.
     pub redo_generation: Word,
+    /// Word `generation % 8` has that generation's low 24 bits above the low 40 of its message's
+    /// number. It only shortens the search, and all ones stand for any message.
+    pub redo_log: [Word; 8],
 }
 
 /// What the senders, or the receivers, have in common.
@@ -141,6 +144,8 @@ pub(super) struct Notes {
     pub aborted: Word,
     pub redelivered: Word,
     pub deaths: Word,
+    /// The length of the shortest message for which a sender has waited, with its bits inverted.
+    pub shortest_blocked: Word,
 }
 
 /// One sender or receiver. Only the holder of its lease writes to it, except to end a dead tenancy.
@@ -266,7 +271,8 @@ impl State {
     pub const ACKED: u64 = 3;
     /// Held through an owned message, which another thread may release.
     pub const OWNED: u64 = 4;
-    pub const MAX_DELIVERIES: u64 = 4095;
+    /// Counts above this one go round, so that a word does not soon come back.
+    pub const MAX_DELIVERIES: u64 = 1000;
 
     #[inline(always)]
     pub fn free(lap: u64) -> Self {
@@ -299,7 +305,11 @@ impl State {
     }
 
     pub fn deliveries(self) -> u64 {
-        self.0 >> 12 & Self::MAX_DELIVERIES
+        self.0 >> 12 & 4095
+    }
+
+    pub fn next_delivery(self) -> u64 {
+        if self.deliveries() == 4095 { Self::MAX_DELIVERIES } else { self.deliveries() + 1 }
     }
 
     pub fn owner(self) -> usize {

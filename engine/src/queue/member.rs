@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::format::{self, SLOTS};
-use super::ring::Ring;
+use super::ring::{Ring, sync};
 use super::{Queue, WaitStrategy};
 use crate::segment::{Lease, Origin};
 use crate::{Error, ErrorKind};
@@ -46,6 +46,7 @@ pub(super) struct Member {
 impl Member {
     pub fn join(queue: &Queue, role: Role) -> Result<Self, Error> {
         let ring = queue.ring.clone();
+        sync::register()?; // Opening has done so, but perhaps in the parent process.
         queue.storage.mapping.prefault();
         // A replacement thus gets its dead predecessor's messages first, and can be alone.
         ring.sweep(role);

@@ -9,6 +9,7 @@ use std::thread::panicking;
 
 use bytemuck::AnyBitPattern;
 
+use super::format::State;
 use super::member::Member;
 use super::ring::{Ring, Taken};
 use super::{CastError, Receiver, Role};
@@ -148,10 +149,10 @@ impl Drop for OwnedMessage {
 macro_rules! message_methods {
     ($kind:ty) => {
         impl $kind {
-            /// How often the message has been handed out, this time included. It stops at 4,095.
+            /// How often the message has been handed out, this time included. It stops at 1,000.
             #[inline]
             pub fn deliveries(&self) -> u32 {
-                self.taken.deliveries as u32
+                self.taken.deliveries.min(State::MAX_DELIVERIES) as u32
             }
 
             /// Declares the message done. It is never handed out again, whatever happens to this

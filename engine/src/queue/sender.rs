@@ -85,7 +85,8 @@ impl Sender {
 
     /// Sends `len` bytes that `fill` writes in place, waiting for room.
     ///
-    /// The bytes start out as whatever earlier messages left there. If `fill` panics, nothing is sent.
+    /// The bytes start out as whatever earlier messages left there. If `fill` panics, nothing is
+    /// sent. A child that `fill` forks must not return from it.
     #[inline]
     pub fn send_with(&mut self, len: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), SendError> {
         self.write(len, false, Patience::ENDLESS, fill).map_err(SendError::from_stop)
@@ -245,7 +246,11 @@ impl Sender {
         if std::mem::take(&mut self.has_draft) {
             self.abort();
         }
-        self.waiter.run(&self.member, patience, Claiming { claimer: &mut self.claimer, len, wide })
+        self.waiter.run(
+            &self.member,
+            patience,
+            Claiming { claimer: &mut self.claimer, len, wide, last_obstacle: None },
+        )
     }
 }
 
@@ -260,6 +265,7 @@ struct Claiming<'a> {
     claimer: &'a mut Claimer,
     len: usize,
     wide: bool,
+    last_obstacle: Option<u64>,
 }
 
 impl Operation for Claiming<'_> {
@@ -285,7 +291,13 @@ impl Operation for Claiming<'_> {
         spin_until(SPINS + head_start / 2, || self.claimer.has_room_for(head_start + 1));
     }
 
-    fn check_obstacle(&mut self, _will_wait: bool) -> Result<(), Stop> {
+    fn check_obstacle(&mut self, will_wait: bool) -> Result<(), Stop> {
+        // A release wakes one sender. If that was not enough for it, it may be for the next.
+        let oldest = self.claimer.obstacle();
+        let has_moved = self.last_obstacle.replace(oldest).is_some_and(|last| last != oldest);
+        if will_wait && self.claimer.has_room_for_another(self.len as u64) && has_moved {
+            self.claimer.ring().bell(Role::Sender).ring();
+        }
         Ok(())
     }
 

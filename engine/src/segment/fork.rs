@@ -38,6 +38,10 @@ pub(super) fn without_forks<T>(work: impl FnOnce(Origin) -> T) -> T {
 }
 
 extern "C" fn install_handlers() {
+    // A child that was forked just after the call below runs this routine again.
+    if DEPTH.load(Relaxed) > 0 {
+        return;
+    }
     // SAFETY: the handlers only use a mutex and an atomic, as is allowed around `fork`.
     let status =
         unsafe { libc::pthread_atfork(Some(close_gate), Some(open_gate), Some(enter_child)) };

@@ -84,7 +84,7 @@ fn the_delivery_count_stops_at_its_limit() {
     sender.send(b"poison").unwrap();
     for delivery in 1..5000 {
         let message = receiver.recv().unwrap();
-        assert_eq!(message.deliveries(), delivery.min(4095));
+        assert_eq!(message.deliveries(), delivery.min(1000));
         message.give_back();
     }
 }

@@ -101,3 +101,18 @@ fn an_owned_message_may_be_released_elsewhere_so_its_receiver_waits() {
     spawn(move || drop(owned));
     assert_eq!(&receiver.recv_timeout(AMPLE).unwrap()[..], b"two");
 }
+
+#[test]
+fn a_refusal_is_void_once_its_sender_is_writing_something_smaller_or_has_left() {
+    let (_queue, mut sender, receiver) = queue(9, 64);
+    let times_out =
+        || matches!(receiver.recv_timeout(BRIEF), Err(RecvTimeoutError::TimedOut { .. }));
+    sender.send(b"held").unwrap();
+    let _held = receiver.recv().unwrap();
+    sender.try_reserve(64).unwrap_err();
+    sender.send_with(8, |_| assert!(times_out())).unwrap();
+    receiver.recv().unwrap();
+    sender.try_reserve(64).unwrap_err();
+    drop(sender);
+    assert!(times_out());
+}

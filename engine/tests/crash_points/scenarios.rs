@@ -77,6 +77,7 @@ mod the_others_outlast_a_process_that {
         receives_a_returned_message: 4, shared(Receiver).queued(2).survivor(Actor::give_back) => Actor::receive;
         releases_out_of_order_alone: 10, alone(Receiver).queued(4) => Actor::receive_batch;
         releases_out_of_order_in_company: 10, shared(Receiver).queued(4) => Actor::receive_batch;
+        opens_a_lap_with_a_batch: 10, alone(Receiver).at_lap_end().victim(Actor::receive).queued(4) => Actor::receive_batch;
         acknowledges_alone: 4, alone(Receiver).queued(2) => Actor::ack;
         acknowledges_in_company: 4, shared(Receiver).queued(2) => Actor::ack;
         gives_back_alone: 5, alone(Receiver).queued(2) => Actor::give_back;

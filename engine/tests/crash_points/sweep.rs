@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use corelane_engine::queue::Role;
+use corelane_engine::queue::{Role, TryRecvError};
 use rustix::process::Signal;
 
 use crate::actor::LAP;
@@ -28,10 +28,12 @@ pub struct Scenario {
 /// What happens once the victim has been hit.
 type Sequel = fn(&mut Stage, &Scenario);
 
-const SEQUELS: [(&str, Signal, Sequel); 12] = [
+const SEQUELS: [(&str, Signal, Sequel); 14] = [
     ("killed, and the others only receive", Signal::KILL, collect),
     ("killed, and the others go on", Signal::KILL, go_on),
     ("killed, and the others close", Signal::KILL, close),
+    ("killed, and a successor takes one message", Signal::KILL, succeed),
+    ("stopped while a receiver looks for senders", Signal::STOP, look_for_senders),
     ("stopped for many laps", Signal::STOP, outrun),
     ("stopped while the others close", Signal::STOP, close_and_resume),
     ("stopped while a newcomer makes claims", Signal::STOP, overlap),
@@ -77,6 +79,24 @@ fn collect(stage: &mut Stage, _: &Scenario) {
         let stats = stage.survivor.queue().stats().unwrap();
         stats.queued + stats.held == 0
     });
+}
+
+/// The successor gets the victim's slot, and nothing of what the victim had set out to do.
+fn succeed(stage: &mut Stage, scenario: &Scenario) {
+    stage.newcomer.join(Role::Receiver);
+    stage.newcomer.receive();
+    stage.newcomer.leave();
+    collect(stage, scenario);
+}
+
+/// In these settings a queue that has had no message has not lost a sender either.
+fn look_for_senders(stage: &mut Stage, _: &Scenario) {
+    let queue = stage.survivor.queue();
+    if queue.stats().unwrap().sent == 0 {
+        let receiver = queue.receiver().unwrap().until_senders_leave();
+        assert_eq!(receiver.try_recv().unwrap_err(), TryRecvError::Empty);
+    }
+    stage.victim.child.resume();
 }
 
 fn go_on(stage: &mut Stage, _: &Scenario) {

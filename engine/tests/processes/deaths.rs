@@ -198,3 +198,15 @@ fn a_named_queue_keeps_its_messages_when_every_process_is_killed() {
     }
     assert_eq!(receiver.recv_timeout(PATIENCE).unwrap_err(), RecvTimeoutError::Closed);
 }
+
+#[test]
+fn one_look_clears_a_row_of_dead_senders() {
+    let queue = Queue::anonymous(SMALL).unwrap();
+    let receiver = queue.receiver().unwrap();
+    let holders = [(); 3].map(|()| holders::of_a_draft(&queue));
+    queue.sender().unwrap().try_send(b"later").unwrap();
+    for holder in holders {
+        holder.kill();
+    }
+    assert_eq!(&receiver.try_recv().unwrap()[..], b"later");
+}

@@ -100,11 +100,19 @@ impl Child {
     pub fn state(&self) -> State {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
         match stat.rsplit_once(") ").unwrap().1.as_bytes()[0] {
-            b'S' => State::Asleep,
+            b'S' if self.waits_for_another() => State::Asleep,
             b'T' => State::Stopped,
             b'Z' => State::Ended,
             _ => State::Running,
         }
+    }
+
+    /// False during a pause that ends by itself.
+    fn waits_for_another(&self) -> bool {
+        let call =
+            std::fs::read_to_string(format!("/proc/{}/syscall", self.pid())).unwrap_or_default();
+        let number = call.split(' ').next().and_then(|number| number.parse().ok());
+        number.is_some_and(|number: i64| number >= 0 && number != libc::SYS_clock_nanosleep)
     }
 
     #[track_caller]

@@ -50,6 +50,8 @@ pub(in crate::queue) struct Claimer {
     seq_limit: u64,
     /// Payloads that end by this offset of the current turn fit. May be stale.
     end_limit: u64,
+    /// The bytes that were free at the last refusal.
+    spare_bytes: u64,
 }
 
 impl Claimer {
@@ -64,6 +66,7 @@ impl Claimer {
             oldest: 0,
             seq_limit: 0,
             end_limit: 0,
+            spare_bytes: 0,
         }
     }
 
@@ -176,8 +179,11 @@ impl Claimer {
         let padding = geometry.distance(next, start);
         ring.open_lap(seq);
         self.oldest = self.oldest.max(ring.released_before(seq));
-        // A short scan bounds the pause. After a long absence, it could end too many turns behind.
-        let mut scan_len = if seq <= self.seq_limit { 2 * HORIZON } else { geometry.messages };
+        if seq > self.seq_limit {
+            // After an absence, a short scan could end too many turns behind to measure from.
+            self.oldest = self.oldest.max(ring.oldest(seq));
+        }
+        let mut scan_len = 2 * HORIZON;
         loop {
             let scan_end =
                 seq.min(self.oldest + std::mem::replace(&mut scan_len, geometry.messages));
@@ -197,6 +203,7 @@ impl Claimer {
             } else if is_stuck && used > geometry.ring_len {
                 return Err(Damaged("its messages take more room than there is").into());
             } else if is_stuck {
+                self.spare_bytes = geometry.bytes.saturating_sub(used);
                 ring.note_refusal(self.oldest, seq);
                 return Err(NoClaim::Full);
             }
@@ -252,6 +259,15 @@ impl Claimer {
     #[inline(always)]
     pub fn has_room_for(&self, messages: u64) -> bool {
         self.ring().is_released(self.oldest + messages - 1)
+    }
+
+    /// After a refusal of `len` bytes: whether some other sender's message could have fitted.
+    pub fn has_room_for_another(&self, len: u64) -> bool {
+        let shortest = &self.ring().header().notes.0.shortest_blocked;
+        if shortest.load() < !len {
+            shortest.raise_to(!len);
+        }
+        self.seq < self.seq_limit && !shortest.load() <= self.spare_bytes
     }
 
     /// After a refusal: the message that stood in the way.

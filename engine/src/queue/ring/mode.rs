@@ -7,7 +7,7 @@
 use std::cell::Cell;
 
 use super::Ring;
-use super::sync::{fence, heavy_fence, light_fence};
+use super::sync::{fence, light_fence, sure_heavy_fence};
 use super::view::Seat;
 use crate::queue::Role;
 use crate::queue::format::{Entry, MAX_RUN, Mode, SLOTS, State};
@@ -32,17 +32,25 @@ impl Solitude {
         ring.mode(role) == self.granted.get()
     }
 
-    /// Goes alone if the mode has changed and the others have left. Says whether it just did.
+    /// Goes alone if the mode has changed and the others have left. Says whether it just did. The
+    /// caller's last intent must have been carried out.
     #[inline(always)]
     pub fn seek(&self, seat: &Seat, role: Role) -> bool {
         let mode = seat.ring.mode(role);
         mode != self.declined.get()
-            && mode.kind() == Mode::SHARED
+            && mode.kind() != Mode::ALONE
             && self.try_alone(&seat.ring, role, seat.me, mode)
     }
 
     #[cold]
     fn try_alone(&self, ring: &Ring, role: Role, me: usize, shared: Mode) -> bool {
+        if shared.kind() != Mode::SHARED {
+            // The revoker may be dead. All that it had left to do was our claim, and that is made.
+            if shared.owner() == me {
+                ring.change_mode(role, shared, shared.next(Mode::SHARED, 0));
+            }
+            return false;
+        }
         // Whoever closes the queue claims an entry without being a sender.
         let has_company = || {
             ring.tenants(role).any(|owner| owner != me)
@@ -89,7 +97,7 @@ impl Ring {
                 Mode::SHARED => return,
                 Mode::ALONE => mode.next(Mode::REVOKING, mode.owner()),
                 _ => {
-                    heavy_fence(); // Pairs with the light fence in `covers_intent`.
+                    sure_heavy_fence(); // Pairs with the light fence in `covers_intent`.
                     if mode.owner() < SLOTS {
                         self.carry_out_intent(role, mode.owner());
                     }

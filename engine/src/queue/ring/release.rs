@@ -2,7 +2,10 @@
 
 use super::Ring;
 use crate::queue::Role;
-use crate::queue::format::State;
+use crate::queue::format::{Progress, State};
+
+/// In the redo log: the bits of a message's number, and all of them set for any message.
+const ANY: u64 = (1 << 40) - 1;
 
 impl Ring {
     /// Frees a message that the caller holds.
@@ -51,11 +54,31 @@ impl Ring {
             let _ =
                 self.state_word(seq).replace(held.0, State::new(lap, deliveries, 0, State::REDO).0);
         }
-        self.announce_redo();
+        self.announce_redo(Some(seq));
     }
 
-    pub(super) fn announce_redo(&self) {
-        self.header().progress.0.redo_generation.add(1);
+    /// Makes the receivers look for a message that is due again: this one, or any.
+    pub(super) fn announce_redo(&self, seq: Option<u64>) {
+        let Progress { redo_generation, redo_log, .. } = &self.header().progress.0;
+        let generation = redo_generation.add(1).wrapping_add(1);
+        redo_log[generation as usize % redo_log.len()]
+            .store(generation << 40 | seq.unwrap_or(ANY) & ANY);
         self.ring_both_sides();
+    }
+
+    /// Bounds on the messages that were announced after generation `from` and up to `to`. All of
+    /// them come before `end`.
+    pub(super) fn announced(&self, from: u64, to: u64, end: u64) -> impl Iterator<Item = [u64; 2]> {
+        let log = &self.header().progress.0.redo_log;
+        (0..to.wrapping_sub(from).min(log.len() as u64 + 1)).map(move |age| {
+            let generation = to.wrapping_sub(age);
+            let word = log[generation as usize % log.len()].load();
+            let seq = end.saturating_sub(end.wrapping_sub(word) & ANY);
+            if word & !ANY == generation << 40 && word & ANY != ANY {
+                [seq, seq + 1]
+            } else {
+                [0, end]
+            }
+        })
     }
 }

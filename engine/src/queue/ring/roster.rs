@@ -4,6 +4,8 @@
 //! at once, and die or stall at any step: each repair is a compare-and-swap on a word that was read
 //! while the slot still had the dead tenancy, and the tenancy ends last.
 
+use std::ops::Range;
+
 use super::Ring;
 use super::sync::Word;
 use crate::queue::format::{Entry, Mode, SLOTS, State};
@@ -18,10 +20,13 @@ const RECENT_MS: u64 = 12;
 const SWEEP_MS: u64 = 1000;
 
 impl Ring {
+    fn used_slots(&self, role: Role) -> Range<usize> {
+        0..self.side(role).watch.0.slots_used.load().min(SLOTS as u64) as usize
+    }
+
     /// The occupied slots of a side. Their tenants may be dead.
     pub fn tenants(&self, role: Role) -> impl Iterator<Item = usize> {
-        let used = self.side(role).watch.0.slots_used.load().min(SLOTS as u64) as usize;
-        (0..used).filter(move |&owner| self.is_occupied(role, owner))
+        self.used_slots(role).filter(move |&owner| self.is_occupied(role, owner))
     }
 
     pub fn is_occupied(&self, role: Role, owner: usize) -> bool {
@@ -32,6 +37,8 @@ impl Ring {
     pub fn arrive(&self, role: Role, me: usize, pid: u64, pid_namespace: u64) {
         let slot = self.slot(role, me);
         self.bury(role, me, slot.tenancy.load());
+        // A receiver that died while publishing a run leaves an end that would extend our intents.
+        slot.intent.store(0);
         slot.borrowed.store(0);
         slot.owned.store(0);
         slot.pid.store(pid);
@@ -39,6 +46,10 @@ impl Ring {
         self.side(role).watch.0.slots_used.raise_to(me as u64 + 1);
         slot.tenancy.add(1);
         self.share(role);
+        if role == Role::Sender {
+            // Receivers that saw the last sender go may be waiting there for each other.
+            self.bell(Role::Sender).ring_for_all();
+        }
     }
 
     /// Vacates the caller's slot, before it gives up the lease.
@@ -86,7 +97,7 @@ impl Ring {
         }
         // Whoever gave a message back may be stopped, and not have said so yet.
         if self.count(self.header().notes.0.redos_end.load(), State::REDO) > 0 {
-            self.announce_redo();
+            self.announce_redo(None);
         }
     }
 
@@ -97,16 +108,29 @@ impl Ring {
 
     /// Whether a sender has ever arrived, and all have left or been found dead.
     pub fn senders_have_gone(&self) -> bool {
-        self.side(Role::Sender).watch.0.slots_used.load() > 0
-            && self.tenants(Role::Sender).next().is_none()
+        let tenancies_if_vacant = || {
+            let mut tenancies = self
+                .used_slots(Role::Sender)
+                .map(|owner| self.slot(Role::Sender, owner).tenancy.load());
+            tenancies.try_fold(0u64, |sum, tenancy| {
+                (tenancy % 2 == 0).then(|| sum.wrapping_add(tenancy))
+            })
+        };
+        // One pass can miss a sender that arrives behind it while another leaves ahead of it.
+        tenancies_if_vacant().is_some_and(|sum| sum > 0 && tenancies_if_vacant() == Some(sum))
     }
 
     /// Clears whoever is writing or reading message `seq`, if they are dead.
     pub fn check_holder(&self, seq: u64) -> Result<(), Damaged> {
-        let (entry, state) = (self.entry(seq), self.state(seq));
-        let Some((role, owner)) = self.holder(seq)? else { return Ok(()) };
-        let is_orphan = !self.check_tenant(role, owner) && !self.is_occupied(role, owner);
-        if is_orphan && (entry, state) == (self.entry(seq), self.state(seq)) {
+        let Some(holder @ (role, owner)) = self.holder(seq)? else { return Ok(()) };
+        let tenancy = self.slot(role, owner).tenancy.load();
+        if tenancy % 2 == 1 {
+            if !self.check_tenant(role, owner) {
+                self.sweep(role); // Processes often die together, and each would cost a nap.
+            }
+        } else if self.holder(seq)? == Some(holder)
+            && self.slot(role, owner).tenancy.load() == tenancy
+        {
             return Err(Damaged("a message is held by a handle that does not exist"));
         }
         Ok(())
@@ -132,7 +156,11 @@ impl Ring {
         // A stalled helper could otherwise make this claim after the search below.
         self.carry_out_intent(role, owner);
         match role {
-            Role::Sender => self.abort_draft(owner, is_current),
+            Role::Sender => {
+                self.abort_draft(owner, is_current);
+                // The refusal may have been this sender's. Those who wait will note theirs again.
+                self.header().refused_at.0.store(0);
+            }
             Role::Receiver if self.holds_any(owner) => self.return_messages(owner, is_current),
             Role::Receiver => {}
         }
@@ -170,7 +198,7 @@ impl Ring {
             }
         }
         // The tenant, or another evictor, may have died between a change and its announcement.
-        self.announce_redo();
+        self.announce_redo(None);
     }
 }
 

@@ -39,9 +39,10 @@ macro_rules! shared_atomic {
                 self.0.compare_exchange(old, new, Ordering::AcqRel, Ordering::Acquire)
             }
 
-            pub fn add(&self, amount: $int) {
+            /// Gives the value from before.
+            pub fn add(&self, amount: $int) -> $int {
                 crash::point();
-                self.0.fetch_add(amount, Ordering::AcqRel);
+                self.0.fetch_add(amount, Ordering::AcqRel)
             }
 
             pub fn raise_to(&self, floor: $int) {
@@ -99,6 +100,17 @@ mod real {
     /// Makes every running thread of every [registered](register) process pass a full fence.
     pub fn heavy_fence() {
         membarrier(MembarrierCommand::GlobalExpedited).expect("membarrier worked at registration");
+    }
+
+    /// A heavy fence on which more depends than a prompt wake-up.
+    ///
+    /// Linux can pass over a running thread: each CPU keeps a copy of its process's registration,
+    /// which goes stale if the CPU idles in between. That thread's stores then need the few
+    /// microseconds in which they leave its core unaided. The unexpedited `membarrier` has no such
+    /// fault, but `nohz_full` kernels lack it, and a spinning real-time thread can hold it up.
+    pub fn sure_heavy_fence() {
+        heavy_fence();
+        std::thread::sleep(Duration::from_millis(1));
     }
 
     pub fn current_cpu() -> u64 {

@@ -43,8 +43,8 @@ pub(in crate::queue) struct Taker {
     pub(super) cursor: Cursor,
     /// The last redo generation of which nothing is left to take.
     redo_done: Cell<u64>,
-    /// A redo generation, and how far the search for its messages has got.
-    redo_search: Cell<(u64, u64)>,
+    /// A redo generation, and the bounds on what is left to search of it and those before.
+    redo_search: Cell<(u64, [u64; 2])>,
     /// False only if no other receiver can hold a message without this one's noticing: none held
     /// any when last asked, and every message since has come here.
     pub(super) others_may_hold: Cell<bool>,
@@ -77,7 +77,7 @@ impl Taker {
                 held: Cell::new(State(0)),
             },
             redo_done: Cell::new(generation.wrapping_sub(1)),
-            redo_search: Cell::new((generation, 0)),
+            redo_search: Cell::new((generation, [0, u64::MAX])),
             others_may_hold: Cell::new(true),
             seat: Seat::new(ring, Role::Receiver, me),
         }
@@ -221,33 +221,38 @@ impl Taker {
 
     /// Takes the oldest message that is due for redelivery.
     fn take_again(&self) -> Result<Option<Taken>, Damaged> {
+        const NOTHING: [u64; 2] = [u64::MAX, 0];
         if !self.has_redo() {
             return Ok(None);
         }
         let ring = self.ring();
         self.others_may_hold.set(true);
         let generation = ring.header().progress.0.redo_generation.load();
-        let (searched, from) = self.redo_search.get();
-        let from = if searched == generation { from } else { 0 };
         if !ring.is_untaken(self.seq()) {
             self.catch_up()?;
         }
-        let end = self.seq().min(ring.header().notes.0.redos_end.load());
+        let (searched, left) = self.redo_search.get();
+        let [from, to] = ring
+            .announced(searched, generation, self.seq())
+            .fold(left, |[from, to], [first, end]| [from.min(first), to.max(end)]);
+        let to = to.min(self.seq()).min(ring.header().notes.0.redos_end.load());
         for (seq, state) in
-            ring.outstanding(from, end).filter(|(_, state)| state.status() == State::REDO)
+            ring.outstanding(from, to).filter(|(_, state)| state.status() == State::REDO)
         {
             if let Some(taken) = self.retake(seq, state)? {
-                self.redo_search.set((generation, seq + 1));
+                self.redo_search
+                    .set((generation, if seq + 1 < to { [seq + 1, to] } else { NOTHING }));
                 return Ok(Some(taken));
             }
         }
+        self.redo_search.set((generation, NOTHING));
         self.redo_done.set(generation);
         Ok(None)
     }
 
     fn retake(&self, seq: u64, due: State) -> Result<Option<Taken>, Damaged> {
         let ring = self.ring();
-        let deliveries = (due.deliveries() + 1).min(State::MAX_DELIVERIES);
+        let deliveries = due.next_delivery();
         let held = State::new(ring.lap(seq), deliveries, self.me(), State::HELD);
         self.count_borrowed(1);
         if ring.state_word(seq).replace(due.0, held.0).is_err() {
@@ -270,7 +275,7 @@ impl Taker {
                 State::REDO => {
                     // Whoever made it so may not have said so yet.
                     self.ring().header().notes.0.redos_end.raise_to(seq + 1);
-                    self.ring().header().progress.0.redo_generation.add(1);
+                    self.ring().announce_redo(Some(seq));
                     return Ok(());
                 }
                 State::HELD if state.owner() == self.me() => mine = true,
@@ -303,7 +308,11 @@ impl Taker {
         let state = ring.state(oldest);
         let is_mine =
             oldest < seq && state.is_in_use() && state.owner() == self.me() && !state.is_owned();
-        is_mine && ring.is_full(oldest, seq) && matches!(ring.unclaimed(seq), Ok(Some(_)))
+        let is_coming = |sender| ring.slot(Role::Sender, sender).intent_seq.load() >= seq;
+        is_mine
+            && ring.is_full(oldest, seq)
+            && matches!(ring.unclaimed(seq), Ok(Some(_)))
+            && !ring.tenants(Role::Sender).any(is_coming)
     }
 
     /// Only this receiver writes the count, so no atomic addition is needed.

@@ -69,6 +69,8 @@ pub fn heavy_fence() {
     fence();
 }
 
+pub use heavy_fence as sure_heavy_fence;
+
 pub fn current_cpu() -> u64 {
     0
 }
