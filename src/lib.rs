@@ -1,9 +1,10 @@
 //! Low-latency pipelines of Linux processes, any of which may be killed at any instruction.
 //!
 //! - [`queue`]: a zero-copy queue in shared memory, for any number of senders and receivers.
+//! - [`event_loop`]: one pinned thread that serves queues, sockets and timers through io_uring.
 //! - [`host`]: CPUs, pinning, memory and thread names.
 
-pub use corelane_engine::{Error, ErrorKind, host, queue};
+pub use corelane_engine::{Error, ErrorKind, event_loop, host, queue};
 
 /// Runs the manual's Rust examples as tests.
 #[cfg(doctest)]

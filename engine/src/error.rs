@@ -14,7 +14,7 @@ pub struct Error {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// No queue has that name, or no visible process holds that id.
+    /// No queue has that name, no visible process holds that id, or there is no such process.
     NotFound,
     /// The name is taken.
     AlreadyExists,
@@ -32,6 +32,8 @@ pub enum ErrorKind {
     TooManyHandles,
     /// Something other than corelane wrote to the queue's memory.
     Damaged,
+    /// The kernel lacks or forbids something that is needed, such as io_uring.
+    Unsupported,
     /// A system call failed for another reason, which the message gives.
     Os,
 }

@@ -1,5 +1,6 @@
 //! The parts of corelane that run on a core. Programs use them through the `corelane` crate.
 //!
+//! - [`event_loop`]: sockets, timers, processes and queues on one io_uring.
 //! - [`host`]: CPUs, memory and thread names.
 //! - [`queue`]: the shared-memory queue.
 //! - `segment`: shared-memory files, their mappings, and the leases that prove a holder alive.
@@ -16,6 +17,7 @@ mod crash {
     pub(crate) fn point() {}
 }
 mod error;
+pub mod event_loop;
 pub mod host;
 pub mod queue;
 mod segment;

@@ -51,6 +51,7 @@ pub use message::{Message, OwnedMessage};
 pub use receiver::Receiver;
 pub use sender::Sender;
 pub use stats::{Blocker, Holder, Stats};
+pub(crate) use wait::{Alarm, NAP};
 pub use wait::{Interrupter, WaitStrategy};
 
 pub use crate::{Error, ErrorKind};

@@ -10,7 +10,7 @@ use super::error::Stop;
 use super::member::Member;
 use super::message::OnDrop;
 use super::ring::{NoMessage, Taken, Taker};
-use super::wait::{Attempt, Operation, Patience, SPINS, Waiter, now_ms, spin_until};
+use super::wait::{Alarm, Attempt, Operation, Patience, SPINS, Waiter, now_ms, spin_until};
 use super::{Interrupter, Message, RecvError, RecvTimeoutError, Role, TryRecvError};
 use crate::segment::Origin;
 
@@ -151,6 +151,30 @@ impl Receiver {
         let now_ms = now_ms();
         if self.patrolled_at_ms.replace(now_ms) != now_ms {
             self.taker.patrol(now_ms);
+        }
+    }
+}
+
+/// For event loops, which do this receiver's sleeping.
+impl Receiver {
+    /// Asks senders to ring. A `try_recv` must come between this and the sleep.
+    pub(crate) fn arm(&self) -> Alarm {
+        let ring = self.taker.ring();
+        ring.sweep_if_due(Role::Receiver, now_ms());
+        let bell = ring.bell(Role::Receiver);
+        Alarm { word: std::ptr::from_ref(&bell.word).cast(), armed: bell.arm() }
+    }
+
+    /// Whether a `try_recv` has anything new to look at.
+    #[inline]
+    pub(crate) fn is_promising(&self) -> bool {
+        self.taker.is_promising()
+    }
+
+    /// A ring wakes one sleeper, and a loop that got it may have other things to do first.
+    pub(crate) fn pass_wake_up_on(&self) {
+        if self.taker.ring().is_shared(Role::Receiver) && self.is_promising() {
+            self.taker.ring().bell(Role::Receiver).ring();
         }
     }
 }

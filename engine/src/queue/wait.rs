@@ -18,7 +18,7 @@ const SPIN_TIME: Duration = Duration::from_micros(100);
 /// Polls in one round of spinning, between two looks at the clock.
 pub(super) const SPINS: u64 = 64;
 /// No sleep is longer, since a killed process rings no bell.
-const NAP: Duration = Duration::from_millis(15);
+pub(crate) const NAP: Duration = Duration::from_millis(15);
 /// A handle that polls or spins looks for the dead this often.
 const CHECK_MS: u64 = 5;
 
@@ -70,6 +70,14 @@ impl fmt::Debug for Interrupter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Interrupter").finish_non_exhaustive()
     }
+}
+
+/// What an event loop sleeps on in place of a receiver's thread: a futex word, and its value for as
+/// long as nobody rings.
+#[derive(Clone, Copy)]
+pub(crate) struct Alarm {
+    pub word: *const u32,
+    pub armed: u32,
 }
 
 /// How long a call may wait.

@@ -15,6 +15,10 @@ static mut HANDLERS: libc::pthread_once_t = libc::PTHREAD_ONCE_INIT;
 pub(crate) struct Origin(u64);
 
 impl Origin {
+    pub(crate) fn here() -> Self {
+        without_forks(|origin| origin)
+    }
+
     /// Whether the caller is a forked copy of that process.
     #[inline(always)]
     pub(crate) fn is_inherited(self) -> bool {

@@ -72,7 +72,8 @@ impl Bell {
         found
     }
 
-    fn arm(&self) -> u32 {
+    /// Gives the value on which to sleep, after one more look.
+    pub fn arm(&self) -> u32 {
         let armed = self.word.set_bits(Self::ARMED | Self::FENCED) | Self::ARMED | Self::FENCED;
         if armed & Self::SETTLED != 0 {
             fence();

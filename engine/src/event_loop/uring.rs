@@ -1,0 +1,350 @@
+//! The kernel's ring, and the slab that owns whatever an operation in flight may touch.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::io;
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
+use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
+use rustix::io::Errno;
+use rustix::net::SocketAddrAny;
+
+use super::buffers::Buffers;
+use super::table::{Key, Table};
+use crate::queue::Alarm;
+use crate::segment::Origin;
+use crate::{Error, ErrorKind};
+
+/// The user data of operations whose completion means nothing. No key has this value.
+const IGNORED: u64 = u64::MAX;
+const BUFFER_GROUP: u16 = 0;
+
+/// What to ask of the kernel.
+pub(super) enum Request {
+    /// Repeats.
+    Accept,
+    /// Repeats, each time into one of the ring's buffers.
+    Receive,
+    /// Sends a part of the bytes from this offset on.
+    Send(Vec<u8>, usize),
+    Connect(Box<SocketAddrAny>),
+    /// Waits for one of these `poll` events, or a hang-up.
+    Poll(i16),
+    /// Repeats whenever more can be read.
+    KeepPolling,
+}
+
+struct Operation<T> {
+    tag: T,
+    request: Request,
+    /// Keeps its number from being reused before the kernel has read the request.
+    _fd: Rc<OwnedFd>,
+}
+
+/// The result of an operation, or one of them if it repeats.
+pub(super) struct Completion<T> {
+    pub tag: T,
+    pub result: Result<usize, Errno>,
+    /// The request, if this is its last completion.
+    pub finished: Option<Request>,
+    pub accepted: Option<OwnedFd>,
+    /// The buffer that holds `result` received bytes. It must be given back.
+    pub buffer: Option<u16>,
+}
+
+/// A ring for one thread. Each operation has a tag of type `T`, which its completions carry.
+pub(super) struct Uring<T: Copy> {
+    /// Not dropped in a forked child, which does not have its mappings.
+    ring: ManuallyDrop<IoUring>,
+    /// Requests for which the submission queue had no room, in order.
+    overflow: VecDeque<squeue::Entry>,
+    operations: Table<Operation<T>>,
+    /// Futex waits, which touch no memory of ours once submitted.
+    alarms: Table<T>,
+    pub buffers: Rc<Buffers>,
+    origin: Origin,
+}
+
+/// Marks the user data of a futex wait. Slab indexes stay far below it.
+const ALARM: u64 = 1 << 31;
+
+impl<T: Copy> Uring<T> {
+    pub fn new(entries: u32, buffers: Buffers) -> Result<Self, Error> {
+        // Completions are posted only while this thread is in the kernel for them, in one batch.
+        let ring = IoUring::builder()
+            .dontfork()
+            .setup_single_issuer()
+            .setup_defer_taskrun()
+            .setup_taskrun_flag()
+            .setup_submit_all()
+            .setup_cqsize(entries.saturating_mul(4))
+            .build(entries)
+            .map_err(refused)?;
+        // SAFETY: `drop` frees the buffers only after every operation that can fill one has ended.
+        unsafe {
+            ring.submitter().register_buf_ring_with_flags(
+                buffers.ring_address(),
+                buffers.count(),
+                BUFFER_GROUP,
+                0,
+            )
+        }
+        .map_err(|e| Error::os("registering its receive buffers", e))?;
+        Ok(Self {
+            ring: ManuallyDrop::new(ring),
+            overflow: VecDeque::new(),
+            operations: Table::default(),
+            alarms: Table::default(),
+            buffers: Rc::new(buffers),
+            origin: Origin::here(),
+        })
+    }
+
+    /// Queues a request for the next [`Self::enter`], and gives the key by which to cancel it.
+    pub fn start(&mut self, tag: T, fd: &Rc<OwnedFd>, request: Request) -> Key {
+        let raw = Fd(fd.as_raw_fd());
+        let entry = match &request {
+            Request::Accept => opcode::AcceptMulti::new(raw).flags(libc::SOCK_CLOEXEC).build(),
+            Request::Receive => opcode::RecvMulti::new(raw, BUFFER_GROUP).build(),
+            Request::Send(bytes, from) => {
+                let rest = &bytes[*from..];
+                let len = rest.len().min(1 << 30) as u32;
+                opcode::Send::new(raw, rest.as_ptr(), len).flags(libc::MSG_NOSIGNAL).build()
+            }
+            Request::Connect(address) => {
+                opcode::Connect::new(raw, address.as_ptr().cast(), address.addr_len()).build()
+            }
+            Request::Poll(events) => opcode::PollAdd::new(raw, *events as u32).build(),
+            Request::KeepPolling => {
+                opcode::PollAdd::new(raw, libc::POLLIN as u32).multi(true).build()
+            }
+        };
+        let key = self.operations.insert(Operation { tag, request, _fd: fd.clone() });
+        self.push(entry.user_data(key.0));
+        key
+    }
+
+    /// Queues a wait that ends when a queue's bell rings.
+    pub fn start_alarm(&mut self, tag: T, alarm: Alarm) -> Key {
+        let key = Key(self.alarms.insert(tag).0 | ALARM);
+        self.push(futex_wait(alarm).user_data(key.0));
+        key
+    }
+
+    /// The operation still completes, with its result if it was first.
+    pub fn cancel(&mut self, operation: Key) {
+        self.push(opcode::AsyncCancel::new(operation.0).build().user_data(IGNORED));
+    }
+
+    pub fn check_futex_wait(&self) -> Result<(), Error> {
+        check_futex_wait(&self.ring)
+    }
+
+    /// A forked child has neither the ring's mappings nor any right to its operations.
+    pub fn is_inherited(&self) -> bool {
+        self.origin.is_inherited()
+    }
+
+    fn push(&mut self, entry: squeue::Entry) {
+        if self.is_inherited() || !self.overflow.is_empty() || !offer(&mut self.ring, &entry) {
+            self.overflow.push_back(entry);
+        }
+    }
+
+    /// Whether [`Self::enter`] has anything to do. This makes no system call.
+    #[inline]
+    pub fn has_work(&mut self) -> bool {
+        let submissions = self.ring.submission();
+        !submissions.is_empty()
+            || submissions.taskrun()
+            || submissions.cq_overflow()
+            || !self.overflow.is_empty()
+    }
+
+    #[inline]
+    pub fn has_completions(&mut self) -> bool {
+        !self.ring.completion().is_empty()
+    }
+
+    /// Submits what is queued and waits up to `limit`, or without one, for a completion.
+    pub fn enter(&mut self, limit: Option<Duration>) -> Result<(), Error> {
+        loop {
+            while self.overflow.pop_front_if(|entry| offer(&mut self.ring, entry)).is_some() {}
+            let count = self.ring.submission().len();
+            let is_last = self.overflow.is_empty();
+            let timeout =
+                limit.map(|limit| Timespec::from(limit.min(Duration::from_secs(1 << 30))));
+            let arguments = timeout.iter().fold(SubmitArgs::new(), SubmitArgs::timespec);
+            let wanted = u32::from(is_last && limit != Some(Duration::ZERO));
+            let flags = EnterFlags::GETEVENTS | EnterFlags::EXT_ARG;
+            // SAFETY: with `EXT_ARG` the kernel expects this structure, and it outlives the call.
+            match unsafe {
+                self.ring.submitter().enter(count as u32, wanted, flags.bits(), Some(&arguments))
+            } {
+                Ok(submitted) if !is_last && submitted > 0 => {}
+                Ok(_) => return Ok(()),
+                // A timeout, a signal, or a shortage that taking completions relieves.
+                Err(e)
+                    if matches!(
+                        Errno::from_io_error(&e),
+                        Some(Errno::TIME | Errno::INTR | Errno::BUSY | Errno::AGAIN)
+                    ) =>
+                {
+                    return Ok(());
+                }
+                Err(e) => return Err(Error::os("io_uring_enter", e)),
+            }
+        }
+    }
+
+    pub fn next_completion(&mut self) -> Option<Completion<T>> {
+        let entry = self.ring.completion().find(|entry| entry.user_data() != IGNORED)?;
+        let key = Key(entry.user_data());
+        let result =
+            usize::try_from(entry.result()).map_err(|_| Errno::from_raw_os_error(-entry.result()));
+        let buffer = cqueue::buffer_select(entry.flags());
+        if key.0 & ALARM != 0 {
+            let tag = self.alarms.remove(Key(key.0 & !ALARM)).expect("a wait completes once");
+            return Some(Completion { tag, result, finished: None, accepted: None, buffer });
+        }
+        let operation =
+            self.operations.get(key).expect("an operation stays until its last completion");
+        let tag = operation.tag;
+        let accepted = result.ok().filter(|_| matches!(operation.request, Request::Accept));
+        // SAFETY: the kernel has just made this descriptor, and tells nobody else of it.
+        let accepted = accepted.map(|fd| unsafe { OwnedFd::from_raw_fd(fd as i32) });
+        let finished =
+            (!cqueue::more(entry.flags())).then(|| self.operations.remove(key)).flatten();
+        Some(Completion {
+            tag,
+            result,
+            finished: finished.map(|operation| operation.request),
+            accepted,
+            buffer,
+        })
+    }
+
+    /// Cancels everything, and waits until the kernel has let go of it.
+    fn drain(&mut self) -> Result<(), Error> {
+        while !self.operations.is_empty() {
+            self.push(opcode::AsyncCancel2::new(CancelBuilder::any()).build().user_data(IGNORED));
+            self.enter(Some(Duration::from_millis(10)))?;
+            while self.next_completion().is_some() {}
+        }
+        Ok(())
+    }
+}
+
+impl<T: Copy> Drop for Uring<T> {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            return;
+        }
+        // Closing a ring cancels only in the background, so memory is freed after the drain or never.
+        if self.drain().is_err() {
+            std::mem::forget((std::mem::take(&mut self.operations), self.buffers.clone()));
+        }
+        // SAFETY: this is the last use of the field.
+        unsafe { ManuallyDrop::drop(&mut self.ring) };
+    }
+}
+
+/// Puts one of a [`Uring`]'s entries into its submission queue, if there is room.
+fn offer(ring: &mut IoUring, entry: &squeue::Entry) -> bool {
+    // SAFETY: an entry points only to the heap memory of its `Request`, which `operations` keeps
+    // unchanged until the last completion, or to a futex word, which the kernel only reads.
+    unsafe { ring.submission().push(entry) }.is_ok()
+}
+
+/// A small ring whose descriptor becomes readable when a queue's bell rings or a nap is over.
+pub(super) struct AlarmRing {
+    ring: ManuallyDrop<IoUring>,
+    /// Completions that are still to come.
+    pending: usize,
+    origin: Origin,
+}
+
+impl AlarmRing {
+    /// Its descriptor starts out readable.
+    pub fn new() -> Result<Self, Error> {
+        let ring = IoUring::builder().dontfork().build(4).map_err(refused)?;
+        check_futex_wait(&ring)?;
+        let mut ring = Self { ring: ManuallyDrop::new(ring), pending: 0, origin: Origin::here() };
+        ring.submit(&[opcode::Nop::new().build()]).map_err(|e| Error::os("io_uring_enter", e))?;
+        Ok(ring)
+    }
+
+    /// Makes the descriptor unreadable, and says whether the last alarm is still set.
+    pub fn is_set(&mut self) -> bool {
+        self.pending -= self.ring.completion().count();
+        self.pending > 0
+    }
+
+    pub fn set(&mut self, alarm: Alarm, nap: Duration) -> io::Result<()> {
+        let nap = Timespec::from(nap);
+        self.submit(&[
+            futex_wait(alarm).flags(squeue::Flags::IO_LINK),
+            opcode::LinkTimeout::new(&nap).build(),
+        ])
+    }
+
+    fn submit(&mut self, entries: &[squeue::Entry]) -> io::Result<()> {
+        // SAFETY: the kernel only reads what these point to, a time and a futex word, and it checks
+        // those addresses itself.
+        unsafe { self.ring.submission().push_multiple(entries) }.map_err(io::Error::other)?;
+        self.pending += self.ring.submit()?;
+        Ok(())
+    }
+}
+
+impl AsFd for AlarmRing {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the ring keeps its descriptor open for as long as it is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.ring.as_raw_fd()) }
+    }
+}
+
+impl Drop for AlarmRing {
+    fn drop(&mut self) {
+        if !self.origin.is_inherited() {
+            // SAFETY: this is the last use of the field.
+            unsafe { ManuallyDrop::drop(&mut self.ring) };
+        }
+    }
+}
+
+fn futex_wait(alarm: Alarm) -> squeue::Entry {
+    const SHARED_32_BITS: u32 = 2;
+    opcode::FutexWait::new(alarm.word, alarm.armed.into(), u32::MAX.into(), SHARED_32_BITS).build()
+}
+
+fn check_futex_wait(ring: &IoUring) -> Result<(), Error> {
+    let mut probe = Probe::new();
+    ring.submitter().register_probe(&mut probe).map_err(|e| Error::os("probing io_uring", e))?;
+    if probe.is_supported(opcode::FutexWait::CODE) {
+        return Ok(());
+    }
+    Err(Error::new(
+        ErrorKind::Unsupported,
+        "sleeping on a queue in io_uring needs Linux 6.7; upgrade, or busy-poll",
+    ))
+}
+
+fn refused(cause: io::Error) -> Error {
+    let cure = match Errno::from_io_error(&cause) {
+        Some(Errno::PERM | Errno::ACCESS) => {
+            "a seccomp filter or `sysctl kernel.io_uring_disabled` forbids it; set that to 0, or in \
+             Docker use a seccomp profile that allows the three io_uring calls"
+        }
+        Some(Errno::NOSYS) => {
+            "this kernel or sandbox (gVisor, say) lacks it; run on Linux 6.1 or later"
+        }
+        Some(Errno::INVAL) => "this kernel is too old; run on Linux 6.1 or later",
+        _ => return Error::os("setting up io_uring", cause),
+    };
+    Error::new(ErrorKind::Unsupported, format_args!("io_uring is refused ({cause}): {cure}"))
+}
