@@ -10,4 +10,5 @@ pub use corelane_engine::{Error, ErrorKind, event_loop, host, queue};
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/queue.md")]
+#[doc = include_str!("../docs/event-loop.md")]
 struct Manual;

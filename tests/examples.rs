@@ -85,3 +85,45 @@ fn a_pipeline_that_is_killed_leaves_no_process() {
         wait_until("the stage has ended", || std::fs::read_link(&executable).is_err());
     }
 }
+
+#[test]
+fn tokio_receives_while_its_thread_runs_another_task() {
+    assert_eq!(Process::start(example("tokio")).text(), "tick 1\ntick 2\ntick 3\n");
+}
+
+#[test]
+fn the_gateway_passes_on_every_line_through_a_small_queue_and_a_heartbeat() {
+    use std::io::{BufRead, BufReader, Write};
+    use std::{net::TcpStream, process::Stdio, time::Duration};
+
+    use corelane::queue::{Capacity, Queue};
+
+    /// Removes the queue and ends the gateway, however the test ends.
+    struct Running(Queue, std::process::Child);
+    impl Drop for Running {
+        fn drop(&mut self) {
+            let _ = (self.0.unlink(), self.1.kill(), self.1.wait());
+        }
+    }
+
+    let mut gateway = example("gateway");
+    let name = format!("gateway-{}", std::process::id());
+    let queue = Queue::create(&name, Capacity::new(50, 4096)).unwrap();
+    let receiver = queue.receiver().unwrap();
+    let child = gateway.args([&name, "127.0.0.1:0"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut running = Running(queue, child);
+    let banner = BufReader::new(running.1.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let connect = || TcpStream::connect(banner.rsplit(' ').next().unwrap()).unwrap();
+
+    connect().write_all(&[b'x'; 5000]).unwrap(); // Too long for the queue: it costs only that client.
+    let lines: Vec<String> = (0..3000).map(|number| format!("line {number}")).collect();
+    connect().write_all(lines.join("\n").as_bytes()).unwrap();
+    let (mut got, mut has_beaten) = (Vec::new(), false);
+    while got.len() < lines.len() || !has_beaten {
+        match str::from_utf8(&receiver.recv_timeout(Duration::from_secs(30)).unwrap()).unwrap() {
+            "heartbeat" => has_beaten = true,
+            line => got.push(line.to_owned()),
+        }
+    }
+    assert_eq!(got, lines);
+}

@@ -298,19 +298,26 @@ impl Context {
 
     pub(super) fn after_end(&mut self, id: ConnectionId) {
         match self.connections.get_mut(id.0) {
+            // A single poll would end at once: io_uring always reports the end of the input.
             Some(state) if state.is_kept_open => {
-                state.reading = Some(self.uring.start(
-                    Tag::HangUp(id),
-                    &state.fd,
-                    Request::Poll(libc::POLLHUP),
-                ));
+                state.reading =
+                    Some(self.uring.start(Tag::HangUp(id), &state.fd, Request::KeepPolling));
             }
             _ => self.close(id),
         }
     }
 
-    pub(super) fn hang_up_completed(&mut self, id: ConnectionId) {
-        self.finish(id, None);
+    pub(super) fn hang_up_completed(
+        &mut self,
+        id: ConnectionId,
+        events: Result<usize, Errno>,
+        is_last: bool,
+    ) {
+        if events.is_ok_and(|events| events as i16 & (libc::POLLHUP | libc::POLLERR) != 0) {
+            self.finish(id, None);
+        } else if is_last {
+            self.after_end(id);
+        }
     }
 
     pub(super) fn send_completed(

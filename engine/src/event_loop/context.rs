@@ -91,7 +91,7 @@ impl Context {
             Tag::Connect(id) => self.connect_completed(id, result),
             Tag::Receive(id) if is_last => self.receive_completed(id, result),
             Tag::Send(id) => self.send_completed(id, result, finished),
-            Tag::HangUp(id) => self.hang_up_completed(id),
+            Tag::HangUp(id) => self.hang_up_completed(id, result, is_last),
             Tag::Exit(id) => self.exit_completed(id),
             Tag::Signal(signal) => self.signal_completed(signal),
             Tag::Bell(id) => self.bell_completed(id),

@@ -32,9 +32,9 @@ pub(super) enum Request {
     /// Sends a part of the bytes from this offset on.
     Send(Vec<u8>, usize),
     Connect(Box<SocketAddrAny>),
-    /// Waits for one of these `poll` events, or a hang-up.
-    Poll(i16),
-    /// Repeats whenever more can be read.
+    /// Waits until the descriptor can be read.
+    Poll,
+    /// Repeats, with the `poll` events, whenever more can be read or either direction is shut.
     KeepPolling,
 }
 
@@ -118,7 +118,7 @@ impl<T: Copy> Uring<T> {
             Request::Connect(address) => {
                 opcode::Connect::new(raw, address.as_ptr().cast(), address.addr_len()).build()
             }
-            Request::Poll(events) => opcode::PollAdd::new(raw, *events as u32).build(),
+            Request::Poll => opcode::PollAdd::new(raw, libc::POLLIN as u32).build(),
             Request::KeepPolling => {
                 opcode::PollAdd::new(raw, libc::POLLIN as u32).multi(true).build()
             }

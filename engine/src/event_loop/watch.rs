@@ -61,8 +61,7 @@ impl Context {
             waiting: None,
         }));
         let process = self.processes.get_mut(id.0).expect("it was just added");
-        process.waiting =
-            Some(self.uring.start(Tag::Exit(id), &process.pidfd, Request::Poll(libc::POLLIN)));
+        process.waiting = Some(self.uring.start(Tag::Exit(id), &process.pidfd, Request::Poll));
         Ok(id)
     }
 
@@ -115,7 +114,7 @@ impl Context {
         let count = rustix::net::recv(socket, &mut [0; 64], RecvFlags::DONTWAIT)
             .map_or(0, |(count, _)| count);
         self.notices.extend((0..count).map(|_| Notice::Signal(signal)));
-        self.uring.start(Tag::Signal(signal), socket, Request::Poll(libc::POLLIN));
+        self.uring.start(Tag::Signal(signal), socket, Request::Poll);
     }
 }
 

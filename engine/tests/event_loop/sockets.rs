@@ -1,0 +1,171 @@
+//! Accepting, connecting, sending, pausing and closing.
+
+use std::io::{ErrorKind, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::unix::net::UnixListener;
+use std::thread::spawn;
+
+use corelane_engine::event_loop::{Builder, Event, EventLoop, SendError};
+
+use crate::{MS, expect_silence, new_loop, pair, pattern, run_until};
+
+#[test]
+fn a_loop_talks_to_itself_over_tcp_and_unix_sockets() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("socket");
+    let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut event_loop = new_loop();
+    let by_tcp = event_loop.connect_tcp(tcp.local_addr().unwrap()).unwrap();
+    let by_unix = event_loop.connect_unix(&path).unwrap();
+    event_loop.listen(tcp);
+    event_loop.listen(UnixListener::bind(&path).unwrap());
+    let payload = pattern(3 << 20);
+    let clients = [by_tcp, by_unix];
+    clients.into_iter().for_each(|client| event_loop.send(client, &payload).unwrap());
+
+    let (mut echoes, mut connected, mut closed) = ([vec![], vec![]], 0, 0);
+    run_until(&mut event_loop, |cx, event| {
+        match event {
+            Event::Connected(_) => connected += 1,
+            Event::Received(id, bytes) => match clients.iter().position(|&client| client == id) {
+                Some(index) => {
+                    echoes[index].extend_from_slice(bytes);
+                    if echoes[index].len() == payload.len() {
+                        cx.close(id);
+                    }
+                }
+                None => cx.send(id, bytes).unwrap(),
+            },
+            Event::Closed(_, error) => {
+                assert!(error.is_none(), "{error:?}");
+                closed += 1;
+            }
+            _ => {}
+        }
+        closed == 4
+    });
+    assert!(connected == 2 && echoes.iter().all(|echo| *echo == payload));
+}
+
+#[test]
+fn a_connection_that_fails_is_closed_with_the_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut event_loop = new_loop();
+    let id = event_loop.connect_unix(folder.path().join("missing")).unwrap();
+    run_until(&mut event_loop, |_, event| match event {
+        Event::Closed(closed, Some(error)) => closed == id && error.kind() == ErrorKind::NotFound,
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(event_loop.send(id, b"late"), Err(SendError::Closed));
+    assert!(event_loop.connect_unix("x".repeat(200)).unwrap_err().to_string().contains("too long"));
+}
+
+#[test]
+fn the_backlog_is_bounded_and_a_refusal_is_followed_by_drained() {
+    let mut event_loop: EventLoop = Builder::new().backlog_limit(1 << 20).build().unwrap();
+    let (id, mut peer) = pair(&mut event_loop);
+    let payload = pattern(2 << 20);
+    event_loop.send(id, &payload).unwrap(); // An empty backlog takes anything.
+    assert_eq!(event_loop.send(id, b"x"), Err(SendError::Full));
+    expect_silence(&mut event_loop, 20 * MS);
+    assert!((1..payload.len()).contains(&event_loop.backlog(id)), "a part has been written");
+
+    let reading = spawn(move || {
+        let mut all = Vec::new();
+        peer.read_to_end(&mut all).map(|_| all).unwrap()
+    });
+    run_until(&mut event_loop, |cx, event| {
+        if let Event::Drained(id) = event {
+            cx.send(id, b"end").unwrap();
+            cx.close(id);
+        }
+        matches!(event, Event::Closed(_, None))
+    });
+    assert!(reading.join().unwrap() == [&payload[..], b"end"].concat());
+}
+
+#[test]
+fn closing_delivers_the_backlog_although_input_is_unread() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mut peer = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let mut event_loop = new_loop();
+    let id = event_loop.adopt(listener.accept().unwrap().0);
+    event_loop.send(id, &pattern(4 << 20)).unwrap();
+    event_loop.close(id);
+    let talking = spawn(move || {
+        peer.write_all(&pattern(8 << 20)).unwrap();
+        peer.read_to_end(&mut Vec::new()).unwrap()
+    });
+    run_until(&mut event_loop, |_, event| match event {
+        Event::Closed(_, None) => true,
+        other => panic!("{other:?}"),
+    });
+    assert_eq!(talking.join().unwrap(), 4 << 20);
+}
+
+#[test]
+fn closing_gives_up_on_a_peer_that_never_reads() {
+    let mut event_loop = new_loop();
+    let (id, _peer) = pair(&mut event_loop);
+    event_loop.send(id, &pattern(4 << 20)).unwrap();
+    event_loop.close(id);
+    run_until(&mut event_loop, |_, event| match event {
+        Event::Closed(_, Some(error)) => error.kind() == ErrorKind::TimedOut,
+        other => panic!("{other:?}"),
+    });
+}
+
+#[test]
+fn a_pause_holds_back_bytes_and_the_end_and_loses_neither() {
+    let mut event_loop: EventLoop = Builder::new().receive_buffers(8, 100).build().unwrap();
+    let (id, mut peer) = pair(&mut event_loop);
+    peer.write_all(&pattern(5000)).unwrap();
+    drop(peer);
+
+    let (mut all, mut has_ended) = (Vec::new(), false);
+    while !has_ended {
+        event_loop.resume(id);
+        run_until(&mut event_loop, |cx, event| {
+            match event {
+                Event::Received(_, bytes) => all.extend_from_slice(bytes),
+                Event::Ended(_) => has_ended = true,
+                other => panic!("{other:?}"),
+            }
+            cx.pause(id);
+            true
+        });
+        if !has_ended {
+            expect_silence(&mut event_loop, MS);
+        }
+    }
+    assert_eq!(all, pattern(5000));
+}
+
+#[test]
+fn a_connection_that_is_kept_open_can_answer_until_its_peer_has_gone() {
+    let mut event_loop = new_loop();
+    let (id, mut peer) = pair(&mut event_loop);
+    peer.shutdown(Shutdown::Write).unwrap();
+    run_until(&mut event_loop, |cx, event| {
+        cx.keep_open(id);
+        matches!(event, Event::Ended(_))
+    });
+    event_loop.send(id, b"!").unwrap();
+    expect_silence(&mut event_loop, 20 * MS);
+    peer.read_exact(&mut [0]).unwrap();
+    drop(peer);
+    run_until(&mut event_loop, |_, event| matches!(event, Event::Closed(_, None)));
+}
+
+#[test]
+fn an_old_id_does_not_reach_the_connection_that_has_its_place() {
+    let mut event_loop = new_loop();
+    let (old, mut old_peer) = pair(&mut event_loop);
+    event_loop.abort(old);
+    let (new, _peer) = pair(&mut event_loop);
+    run_until(&mut event_loop, |_, event| matches!(event, Event::Closed(id, None) if id == old));
+    event_loop.abort(old);
+    expect_silence(&mut event_loop, 5 * MS);
+    assert!(event_loop.socket(new).is_some() && event_loop.socket(old).is_none());
+    assert_eq!(old_peer.read(&mut [0]).unwrap(), 0);
+}
