@@ -2,9 +2,12 @@
 //!
 //! - [`queue`]: a zero-copy queue in shared memory, for any number of senders and receivers.
 //! - [`event_loop`]: one pinned thread that serves queues, sockets and timers through io_uring.
+//! - [`manager`]: frees PyTorch's shared memory, and shares tensors' storage with it.
 //! - [`host`]: CPUs, pinning, memory and thread names.
 
 pub use corelane_engine::{Error, ErrorKind, event_loop, host, queue};
+#[doc(inline)]
+pub use corelane_manager as manager;
 
 /// Runs the manual's Rust examples as tests.
 #[cfg(doctest)]

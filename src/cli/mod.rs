@@ -4,12 +4,14 @@
 //! on demand and knows when it may go, `snapshot` is what `ls` and `stat` show, and `units`,
 //! `stdio` and `exit` deal with the user's shell.
 
+mod clean;
 mod close;
 mod create;
 mod exit;
 mod input;
 mod lifetime;
 mod ls;
+mod manager;
 mod output;
 mod recv;
 mod rm;
@@ -34,6 +36,8 @@ enum Command {
     Stat(stat::Stat),
     Close(close::Close),
     Rm(rm::Rm),
+    Manager(manager::Manager),
+    Clean(clean::Clean),
 }
 
 /// Runs the subcommand that this process's arguments name.
@@ -46,6 +50,8 @@ pub fn run() -> ExitCode {
         Ok(Command::Stat(stat)) => stat.run(),
         Ok(Command::Close(close)) => close.run(),
         Ok(Command::Rm(rm)) => rm.run(),
+        Ok(Command::Manager(manager)) => manager.run(),
+        Ok(Command::Clean(clean)) => clean.run(),
         Err(misuse) if misuse.use_stderr() => return exit::misused(&misuse),
         Err(help) => stdio::print(&help.to_string()),
     };

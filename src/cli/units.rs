@@ -20,22 +20,27 @@ pub fn size(text: &str) -> Result<usize> {
     Ok(bytes as usize)
 }
 
-/// A bare number is in seconds, as it is to `sleep`.
+/// A time to wait for something.
 pub fn time(text: &str) -> Result<Duration> {
-    let text = unsigned(text)?;
-    let is_bare = text.chars().all(|c| c.is_ascii_digit() || c == '.');
-    let zero = if text.starts_with('.') { "0" } else { "" };
-    let time =
-        humantime::parse_duration(&format!("{zero}{text}{}", if is_bare { "s" } else { "" }))
-            .map_err(|error| match error {
-                humantime::DurationError::NumberOverflow => {
-                    anyhow!("it is too long, or finer than a nanosecond")
-                }
-                _ => anyhow!("a time is a number and a unit, such as 50ms, 1.5s or 2 min"),
-            })?;
+    let time = time_or_zero(text)?;
     // Some programs read zero as "do not wait" and others as "wait for ever".
     ensure!(!time.is_zero(), "it must be more than zero; 1ms takes only what is there already");
     Ok(time)
+}
+
+/// A bare number is in seconds, as it is to `sleep`.
+pub fn time_or_zero(text: &str) -> Result<Duration> {
+    let text = unsigned(text)?;
+    let is_bare = text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let zero = if text.starts_with('.') { "0" } else { "" };
+    humantime::parse_duration(&format!("{zero}{text}{}", if is_bare { "s" } else { "" })).map_err(
+        |error| match error {
+            humantime::DurationError::NumberOverflow => {
+                anyhow!("it is too long, or finer than a nanosecond")
+            }
+            _ => anyhow!("a time is a number and a unit, such as 50ms, 1.5s or 2 min"),
+        },
+    )
 }
 
 /// A number of messages.

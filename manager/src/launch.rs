@@ -1,0 +1,111 @@
+//! The manager as torch starts it: a process that prints one line and then keeps to itself.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, process, ptr};
+
+use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
+
+use crate::peer::Peer;
+use crate::server::socket::{connect_now, usable};
+use crate::{Error, Server};
+
+/// The `argv[0]` with which torch starts its manager.
+pub const PROGRAM_NAME: &str = "torch_shm_manager";
+/// The environment variable that sends a launch on to a manager that is running already.
+pub const SOCKET_VARIABLE: &str = "CORELANE_MANAGER_SOCKET";
+/// Starts the line of a launch that has failed.
+pub(crate) const ERROR_PREFIX: &str = "ERROR: ";
+
+/// Whether this process was started under the name [`PROGRAM_NAME`].
+pub fn is_launched() -> bool {
+    env::args_os()
+        .next()
+        .is_some_and(|program| Path::new(&program).file_name() == Some(PROGRAM_NAME.as_ref()))
+}
+
+/// Makes this process torch's manager. It starts a session, prints its socket's path or an
+/// `ERROR: ` line, and exits 2 s after its last client.
+///
+/// If [`SOCKET_VARIABLE`] names a socket on which this user listens, it only prints that path.
+///
+/// # Safety
+///
+/// It closes every descriptor above standard error, so the process must have no other thread, and no
+/// signal or exit handler that uses one. Call it first in `main`.
+pub unsafe fn run_launched() -> ! {
+    if let Some(socket) = running_manager() {
+        process::exit(print(socket.as_os_str().as_bytes()).is_err().into());
+    }
+    // It fails only for a group's leader, which signals to its launcher's group miss anyway.
+    let _ = rustix::process::setsid();
+    // SAFETY: the caller vouches that nothing else uses a descriptor, and this never returns to it.
+    unsafe { close_inherited() };
+    unblock_signals();
+    let status = match start() {
+        Ok(server) => server.run().is_err().into(),
+        Err(error) => {
+            let _ = print(format!("{ERROR_PREFIX}{error}").replace('\n', " ").as_bytes());
+            1
+        }
+    };
+    process::exit(status)
+}
+
+fn running_manager() -> Option<PathBuf> {
+    let path = usable(env::var_os(SOCKET_VARIABLE)?.as_ref()).ok()?;
+    let listener = Peer::of(connect_now(&path).ok()?).ok()?;
+    (listener.uid == rustix::process::geteuid().as_raw()).then_some(path)
+}
+
+fn start() -> Result<Server, Error> {
+    let failed = |e| Error::os("let go of the standard streams", e);
+    let null = File::options().read(true).write(true).open("/dev/null").map_err(failed)?;
+    dup2_stdin(&null).and_then(|()| dup2_stderr(&null)).map_err(|e| failed(e.into()))?;
+    let server = Server::for_job()?;
+    // The launcher's directory would keep its file system busy.
+    let _ = env::set_current_dir("/");
+    print(server.socket().as_os_str().as_bytes())
+        .map_err(|e| Error::os("print the socket's path", e))?;
+    let _ = dup2_stdout(&null);
+    Ok(server)
+}
+
+/// In one write, since torch stops at the first read that ends in a newline.
+fn print(line: &[u8]) -> io::Result<()> {
+    io::stdout().write_all(&[line, b"\n"].concat())
+}
+
+/// Python waits for some of its pipes to close, and torch closes none before it starts a manager.
+///
+/// # Safety
+///
+/// No descriptor above standard error may be used again.
+unsafe fn close_inherited() {
+    // SAFETY: the call touches no memory, and the caller gives up the descriptors.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) } == 0 {
+        return;
+    }
+    // A seccomp profile may refuse that call.
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let open: Vec<i32> =
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+    for fd in open.into_iter().filter(|&fd| fd > 2) {
+        // SAFETY: as above. The listing's own descriptor is closed already, which gives `EBADF`.
+        unsafe { libc::close(fd) };
+    }
+}
+
+/// The thread that launched this process may have had `SIGTERM` blocked.
+fn unblock_signals() {
+    let mut none = MaybeUninit::uninit();
+    // SAFETY: the first call fills the set that the second reads.
+    unsafe {
+        libc::sigemptyset(none.as_mut_ptr());
+        libc::sigprocmask(libc::SIG_SETMASK, none.as_ptr(), ptr::null_mut());
+    }
+}

@@ -1,0 +1,190 @@
+//! Which names are held, how many references the dead have left in them, and when to look at each.
+
+use std::cmp::Reverse;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::collections::{BinaryHeap, HashMap};
+use std::time::{Duration, Instant};
+
+use crate::name::Name;
+
+/// A segment that is in use is tried again after 1 ms, and then twice as late each time up to this.
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+/// A segment that waits for the end is looked for this often, in case someone else removes it.
+const RECALL: Duration = Duration::from_secs(60);
+/// Tables of at most this many places are never made smaller.
+const SMALL: usize = 1024;
+
+/// A segment to look at, which has no live holder that registered it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Check {
+    pub name: Name,
+    /// The references that the dead account for. With none, the segment must not be removed.
+    pub dead_references: u32,
+    tries: u8,
+}
+
+/// What came of a [`Check`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// It has been removed, does not exist, or is not this user's.
+    Gone,
+    /// Someone has it open or mapped, or the check failed for a passing reason.
+    InUse,
+    /// It has a pickled handle, or there is no telling. It waits for a receiver or for the end.
+    Kept,
+}
+
+/// One holder's registrations that it has not freed, by name.
+#[derive(Default)]
+pub(super) struct Holds(HashMap<Name, u32>);
+
+#[derive(Default)]
+struct Entry {
+    /// Registrations less frees, whoever sent them: the part of the segment's count that is
+    /// mappings. A forked child lowers both without having registered.
+    balance: i32,
+    holders: u32,
+    /// The time of the one item of the agenda that counts, or 0 if none does.
+    due_ns: u64,
+}
+
+pub(super) struct Ledger {
+    entries: HashMap<Name, Entry>,
+    /// Times, names and the tries so far. An item that is overtaken stays until it is met.
+    agenda: BinaryHeap<Reverse<(u64, Name, u8)>>,
+    /// The sum of the entries' `holders`.
+    hold_count: usize,
+    /// The most entries, and the most holds.
+    limit: usize,
+    grace: Duration,
+    origin: Instant,
+}
+
+impl Ledger {
+    pub fn new(grace: Duration, limit: usize, origin: Instant) -> Self {
+        let (entries, agenda) = Default::default();
+        Self { entries, agenda, hold_count: 0, limit, grace, origin }
+    }
+
+    /// A full ledger leaves the registration out. That can only keep a segment for longer, since
+    /// its count is then higher than the balance.
+    pub fn register(&mut self, holds: &mut Holds, name: Name) {
+        let has_room = self.entries.len() < self.limit;
+        let hold = holds.0.entry(name);
+        let is_new_holder = matches!(hold, Vacant(_));
+        if is_new_holder && self.hold_count >= self.limit {
+            return;
+        }
+        let entry = match self.entries.entry(name) {
+            Occupied(entry) => entry.into_mut(),
+            Vacant(entry) if has_room => entry.insert(Entry::default()),
+            Vacant(_) => return,
+        };
+        let times = hold.or_default();
+        *times = times.saturating_add(1);
+        entry.balance = entry.balance.saturating_add(1);
+        entry.holders += u32::from(is_new_holder);
+        entry.due_ns = 0;
+        self.hold_count += usize::from(is_new_holder);
+    }
+
+    /// Gives a check if the name can be forgotten as soon as its segment is gone.
+    pub fn free(&mut self, holds: Option<&mut Holds>, name: Name, now: Instant) -> Option<Check> {
+        let entry = self.entries.get_mut(&name)?;
+        entry.balance = entry.balance.saturating_sub(1);
+        if let Some(holds) = holds
+            && let Occupied(mut hold) = holds.0.entry(name)
+        {
+            *hold.get_mut() -= 1;
+            if *hold.get() == 0 {
+                hold.remove();
+                shrink(&mut holds.0);
+                entry.holders -= 1;
+                self.hold_count -= 1;
+            }
+        }
+        if entry.holders > 0 {
+            None
+        } else if entry.balance > 0 {
+            self.schedule(name, now, self.grace, 0);
+            None
+        } else {
+            Some(Check { name, dead_references: 0, tries: 0 })
+        }
+    }
+
+    /// The holder is gone, and its references stay in the segments.
+    pub fn depart(&mut self, holds: Holds, now: Instant) {
+        self.hold_count -= holds.0.len();
+        for name in holds.0.into_keys() {
+            let entry = self.entries.get_mut(&name).expect("a held name has an entry");
+            entry.holders -= 1;
+            if entry.holders == 0 {
+                self.schedule(name, now, self.grace, 0);
+            }
+        }
+    }
+
+    pub fn next_due(&self) -> Option<Instant> {
+        self.agenda
+            .peek()
+            .map(|&Reverse((due_ns, ..))| self.origin + Duration::from_nanos(due_ns - 1))
+    }
+
+    /// Takes the agenda's first item, which gives a check unless it has been overtaken.
+    pub fn pop(&mut self) -> Option<Check> {
+        let Reverse((due_ns, name, tries)) = self.agenda.pop()?;
+        if self.agenda.capacity() > SMALL.max(8 * self.agenda.len()) {
+            self.agenda.shrink_to(2 * self.agenda.len());
+        }
+        let entry = self.entries.get_mut(&name).filter(|entry| entry.due_ns == due_ns)?;
+        entry.due_ns = 0;
+        Some(Check { name, dead_references: entry.balance.try_into().unwrap_or(0), tries })
+    }
+
+    pub fn settle(&mut self, check: Check, verdict: Verdict, now: Instant) {
+        let Check { name, tries, .. } = check;
+        // It may have been registered again since, by someone who has yet to create it.
+        if self.entries.get(&name).is_none_or(|entry| entry.holders > 0) {
+            return;
+        }
+        match verdict {
+            Verdict::Gone => {
+                self.entries.remove(&name);
+                shrink(&mut self.entries);
+            }
+            Verdict::InUse => {
+                let delay = Duration::from_millis(1 << tries.min(16)).min(LONGEST_RETRY);
+                self.schedule(name, now, delay, tries.saturating_add(1));
+            }
+            Verdict::Kept => self.schedule(name, now, RECALL.max(self.grace), 0),
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = Name> {
+        self.entries.keys().copied()
+    }
+
+    fn schedule(&mut self, name: Name, now: Instant, delay: Duration, tries: u8) {
+        // Times count from 1, which leaves 0 for none.
+        let due_ns = (now - self.origin).as_nanos() + delay.as_nanos() + 1;
+        let due_ns = u64::try_from(due_ns).unwrap_or(u64::MAX);
+        let entry = self.entries.get_mut(&name).expect("only known names are scheduled");
+        if std::mem::replace(&mut entry.due_ns, due_ns) == due_ns {
+            return;
+        }
+        self.agenda.push(Reverse((due_ns, name, tries)));
+        if self.agenda.len() > SMALL + 2 * self.entries.len() {
+            self.agenda.retain(|Reverse((due_ns, name, _))| {
+                self.entries.get(name).is_some_and(|entry| entry.due_ns == *due_ns)
+            });
+        }
+    }
+}
+
+/// Gives back the memory of a table that is mostly empty.
+fn shrink<V>(table: &mut HashMap<Name, V>) {
+    if table.capacity() > SMALL.max(8 * table.len()) {
+        table.shrink_to(2 * table.len());
+    }
+}

@@ -1,0 +1,179 @@
+//! The manager's decisions, without I/O: bytes, events and the time go in, and actions come out.
+//!
+//! A *holder* is a pid on a connection, since forked processes share one. It is gone once its
+//! process has exited or its connection has closed, whichever is known first.
+
+mod ledger;
+
+use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
+use std::time::{Duration, Instant};
+
+pub(crate) use ledger::{Check, Verdict};
+use ledger::{Holds, Ledger};
+
+use crate::name::Name;
+use crate::record::{Framer, Kind};
+
+/// The most items of the agenda that one timeout deals with, so that clients are served in between.
+const CHECKS_PER_TIMEOUT: usize = 64;
+/// Stands for every sender on a connection whose own pid cannot be watched.
+const NOBODY: i32 = 0;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Settings {
+    /// The wait between a holder's end and the removal of its segments.
+    pub grace: Duration,
+    /// How long it goes on without a client. A service has no such limit.
+    pub linger: Option<Duration>,
+    pub name_limit: usize,
+    pub holder_limit: usize,
+}
+
+impl Settings {
+    pub fn new(grace: Duration, linger: Option<Duration>) -> Self {
+        Self { grace, linger, name_limit: 3 << 20, holder_limit: 1 << 16 }
+    }
+}
+
+/// What the driver is to do. `C` names a connection.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Action<C> {
+    /// Send this many confirmations.
+    Confirm(C, u64),
+    /// Report this process's exit, if the pid can be trusted.
+    Watch(C, i32),
+    Unwatch(C, i32),
+    /// Look at a segment, and report the verdict before any other event.
+    Check(Check),
+    Exit(Exit),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    /// No client is left.
+    Deserted,
+    /// A second signal has come.
+    Forced,
+}
+
+#[derive(Default)]
+struct Connection {
+    framer: Framer,
+    holders: HashMap<i32, Holds>,
+}
+
+pub(crate) struct Protocol<C> {
+    settings: Settings,
+    ledger: Ledger,
+    connections: HashMap<C, Connection>,
+    holder_count: usize,
+    is_stopping: bool,
+    exit_at: Option<Instant>,
+    actions: VecDeque<Action<C>>,
+}
+
+impl<C: Copy + Eq + Hash> Protocol<C> {
+    pub fn new(settings: Settings, now: Instant) -> Self {
+        Self {
+            settings,
+            ledger: Ledger::new(settings.grace, settings.name_limit, now),
+            connections: HashMap::new(),
+            holder_count: 0,
+            is_stopping: false,
+            exit_at: settings.linger.map(|linger| now + linger),
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn handle_connected(&mut self, id: C) {
+        self.connections.insert(id, Connection::default());
+        self.exit_at = None;
+    }
+
+    pub fn handle_bytes(&mut self, id: C, mut bytes: &[u8], now: Instant) {
+        let Some(Connection { framer, holders }) = self.connections.get_mut(&id) else { return };
+        let mut registrations = 0;
+        while let Some(record) = framer.next(&mut bytes) {
+            registrations += u64::from(record.kind == Kind::Register);
+            let (Some(name), mut pid) = (record.name, record.pid.max(NOBODY)) else { continue };
+            if record.kind == Kind::Free {
+                let check = self.ledger.free(holders.get_mut(&pid), name, now);
+                self.actions.extend(check.map(Action::Check));
+                continue;
+            }
+            if self.holder_count >= self.settings.holder_limit && !holders.contains_key(&pid) {
+                pid = NOBODY;
+            }
+            let holds = holders.entry(pid).or_insert_with(|| {
+                self.holder_count += 1;
+                self.actions.extend((pid != NOBODY).then_some(Action::Watch(id, pid)));
+                Holds::default()
+            });
+            self.ledger.register(holds, name);
+        }
+        self.actions.extend((registrations > 0).then_some(Action::Confirm(id, registrations)));
+    }
+
+    /// A watched process has exited, and all that it wrote has been handled.
+    pub fn handle_exited(&mut self, id: C, pid: i32, now: Instant) {
+        if let Some(holds) = self.connections.get_mut(&id).and_then(|c| c.holders.remove(&pid)) {
+            self.holder_count -= 1;
+            self.ledger.depart(holds, now);
+        }
+    }
+
+    /// The last process that had this connection has let go of it.
+    pub fn handle_closed(&mut self, id: C, now: Instant) {
+        let Some(connection) = self.connections.remove(&id) else { return };
+        self.holder_count -= connection.holders.len();
+        for (pid, holds) in connection.holders {
+            self.actions.extend((pid != NOBODY).then_some(Action::Unwatch(id, pid)));
+            self.ledger.depart(holds, now);
+        }
+        if self.connections.is_empty() {
+            self.exit_at = self.settings.linger.map(|linger| now + linger);
+            self.actions.extend(self.is_stopping.then_some(Action::Exit(Exit::Deserted)));
+        }
+    }
+
+    /// A signal asks for the end.
+    pub fn handle_signal(&mut self) {
+        if self.connections.is_empty() {
+            self.actions.push_back(Action::Exit(Exit::Deserted));
+        } else if self.is_stopping {
+            self.actions.push_back(Action::Exit(Exit::Forced));
+        }
+        self.is_stopping = true;
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        for _ in 0..CHECKS_PER_TIMEOUT {
+            if self.ledger.next_due().is_none_or(|due| due > now) {
+                break;
+            }
+            self.actions.extend(self.ledger.pop().map(Action::Check));
+        }
+        if self.exit_at.take_if(|exit_at| *exit_at <= now).is_some() {
+            self.actions.push_back(Action::Exit(Exit::Deserted));
+        }
+    }
+
+    pub fn handle_verdict(&mut self, check: Check, verdict: Verdict, now: Instant) {
+        self.ledger.settle(check, verdict, now);
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action<C>> {
+        self.actions.pop_front()
+    }
+
+    /// When [`Self::handle_timeout`] is next due. Calling it sooner does no harm.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.ledger.next_due().into_iter().chain(self.exit_at).min()
+    }
+
+    /// The names whose segments may still exist.
+    pub fn names(&self) -> impl Iterator<Item = Name> {
+        self.ledger.names()
+    }
+}

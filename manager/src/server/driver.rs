@@ -1,0 +1,120 @@
+//! Connects the protocol to the event loop.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use corelane_engine::event_loop::{ConnectionId, Context, Event, SendError, TimerId};
+
+use super::exits::Exits;
+use super::removal::Remover;
+use crate::Error;
+use crate::name::Name;
+use crate::protocol::{Action, Exit, Protocol, Settings};
+use crate::record::CONFIRMATION;
+
+/// The most confirmations in one send, and in a connection's backlog.
+const BATCH: usize = 512;
+pub(super) const BACKLOG_BYTES: usize = BATCH * CONFIRMATION.len();
+static CONFIRMATIONS: [[u8; 2]; BATCH] = [CONFIRMATION; BATCH];
+
+pub(super) struct Driver {
+    protocol: Protocol<ConnectionId>,
+    exits: Exits,
+    remover: Remover,
+    /// Confirmations that found a backlog full. A client that never reads costs only this number.
+    owed: HashMap<ConnectionId, u64>,
+    timer: Option<(Instant, TimerId)>,
+    exit: Option<Exit>,
+}
+
+impl Driver {
+    pub fn new(cx: &mut Context, settings: Settings) -> Result<Self, Error> {
+        let mut driver = Self {
+            protocol: Protocol::new(settings, Instant::now()),
+            exits: Exits::new(cx)?,
+            remover: Remover::default(),
+            owed: HashMap::new(),
+            timer: None,
+            exit: None,
+        };
+        driver.set_timer(cx);
+        Ok(driver)
+    }
+
+    pub fn handle(&mut self, cx: &mut Context, event: Event<'_>) {
+        let now = Instant::now();
+        match event {
+            Event::Accepted(_, id) => self.protocol.handle_connected(id),
+            Event::Received(id, _) if self.exits.is_marker(id) => {
+                for (id, pid) in self.exits.marker_arrived(cx) {
+                    self.protocol.handle_exited(id, pid, now);
+                }
+            }
+            Event::Received(id, bytes) => self.protocol.handle_bytes(id, bytes, now),
+            Event::Drained(id) => {
+                let owed = self.owed.remove(&id).unwrap_or(0);
+                self.confirm(cx, id, owed);
+            }
+            // It may have shut down only its sending side.
+            Event::Ended(id) => cx.keep_open(id),
+            Event::Closed(id, _) => {
+                self.owed.remove(&id);
+                self.exits.forget(id);
+                self.protocol.handle_closed(id, now);
+            }
+            Event::Exited(process, _) => self.exits.exited(cx, process),
+            Event::Signal(_) => self.protocol.handle_signal(),
+            Event::Timer(_) => {
+                self.timer = None;
+                self.protocol.handle_timeout(now);
+            }
+            // After a failure to accept, the loop tries again by itself.
+            _ => {}
+        }
+        while let Some(action) = self.protocol.poll_action() {
+            self.act(cx, action, now);
+        }
+        self.set_timer(cx);
+    }
+
+    /// The names that are left, and why it ended. A loop that failed may still have had clients.
+    pub fn finish(self) -> (Vec<Name>, Exit) {
+        (self.protocol.names().collect(), self.exit.unwrap_or(Exit::Forced))
+    }
+
+    fn act(&mut self, cx: &mut Context, action: Action<ConnectionId>, now: Instant) {
+        match action {
+            Action::Confirm(id, count) => self.confirm(cx, id, count),
+            Action::Watch(id, pid) => self.exits.watch(cx, (id, pid)),
+            Action::Unwatch(id, pid) => self.exits.unwatch(cx, (id, pid)),
+            Action::Check(check) => {
+                self.protocol.handle_verdict(check, self.remover.check(check), now)
+            }
+            Action::Exit(exit) => {
+                self.exit = Some(exit);
+                cx.stop();
+            }
+        }
+    }
+
+    fn confirm(&mut self, cx: &mut Context, id: ConnectionId, mut count: u64) {
+        while count > 0 {
+            let batch = count.min(BATCH as u64);
+            match cx.send(id, CONFIRMATIONS[..batch as usize].as_flattened()) {
+                Ok(()) => count -= batch,
+                Err(SendError::Full) => return *self.owed.entry(id).or_default() += count,
+                Err(_) => return,
+            }
+        }
+    }
+
+    /// A timer that is too early is left to fire.
+    fn set_timer(&mut self, cx: &mut Context) {
+        if let Some(due) = self.protocol.poll_timeout()
+            && self.timer.is_none_or(|(set_for, _)| due < set_for)
+            && let Some((_, replaced)) = self.timer.replace((due, cx.timer_at(due)))
+        {
+            cx.cancel_timer(replaced);
+        }
+    }
+}

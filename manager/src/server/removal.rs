@@ -1,0 +1,80 @@
+//! Carries out the protocol's checks, and the sweep at the end.
+
+use std::fs::{self, File};
+use std::sync::mpsc::{self, SyncSender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::files::{Outcome, own_file, references, remove_if};
+use crate::name::Name;
+use crate::protocol::{Check, Exit, Verdict};
+
+/// Freeing this much takes about a millisecond. Torch waits one second for a confirmation, so
+/// larger segments are freed beside the loop.
+const LARGE_BYTES: u64 = 8 << 20;
+/// How many of them may wait for that.
+const LARGE_LIMIT: usize = 256;
+/// A dying process can close its connection before its mappings are released. The sweep waits this
+/// long for them.
+const TEARDOWN: Duration = Duration::from_millis(500);
+const TEARDOWN_STEP: Duration = Duration::from_millis(5);
+
+#[derive(Default)]
+pub(super) struct Remover {
+    /// To the thread that closes large files, once there has been one.
+    large: Option<SyncSender<File>>,
+}
+
+impl Remover {
+    pub fn check(&mut self, check: Check) -> Verdict {
+        if check.dead_references == 0 {
+            let is_gone = matches!(own_file(&check.name.path()), Ok(None));
+            return if is_gone { Verdict::Gone } else { Verdict::Kept };
+        }
+        let has_no_handle =
+            |file: &File| Ok(i64::from(references(file)?) <= check.dead_references.into());
+        match remove_if(check.name, has_no_handle) {
+            Ok(Outcome::Removed(file)) => {
+                self.close(file);
+                Verdict::Gone
+            }
+            Ok(Outcome::Absent) => Verdict::Gone,
+            Ok(Outcome::Spared | Outcome::NoLease(_)) => Verdict::Kept,
+            Ok(Outcome::Held) | Err(_) => Verdict::InUse,
+        }
+    }
+
+    /// Where the thread cannot start or keep up, the file is closed here.
+    fn close(&mut self, file: File) {
+        if file.metadata().is_ok_and(|metadata| metadata.len() >= LARGE_BYTES) {
+            let large = self.large.get_or_insert_with(|| {
+                let (sender, files) = mpsc::sync_channel(LARGE_LIMIT);
+                let _ = thread::Builder::new()
+                    .name("manager-free".into())
+                    .spawn(|| files.into_iter().for_each(drop));
+                sender
+            });
+            let _ = large.try_send(file);
+        }
+    }
+}
+
+/// Removes every segment that no process has open or mapped, whatever its count.
+pub(super) fn sweep(mut names: Vec<Name>, exit: Exit) {
+    let deadline = Instant::now() + TEARDOWN;
+    loop {
+        names.retain(|&name| match remove_if(name, |_| Ok(true)) {
+            Ok(Outcome::Held) => true,
+            // Without leases, the best evidence is that torch stays connected while it holds any.
+            Ok(Outcome::NoLease(_)) if exit == Exit::Deserted => {
+                let _ = fs::remove_file(name.path());
+                false
+            }
+            _ => false,
+        });
+        if names.is_empty() || exit == Exit::Forced || Instant::now() >= deadline {
+            return;
+        }
+        thread::sleep(TEARDOWN_STEP);
+    }
+}
