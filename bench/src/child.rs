@@ -45,6 +45,11 @@ impl Child {
         Ok(Self(child))
     }
 
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
     /// Sends a signal, unless the process has ended.
     pub fn signal(&mut self, signal: Signal) -> Result<()> {
         if self.status()?.is_none() {
@@ -79,7 +84,7 @@ impl Drop for Child {
     }
 }
 
-/// A child that takes and gives lines of JSON on its standard input and output.
+/// A child that takes and gives lines, as a rule of JSON, on its standard input and output.
 pub struct Dialogue {
     child: Child,
     answers: BufReader<ChildStdout>,
@@ -88,9 +93,19 @@ pub struct Dialogue {
 impl Dialogue {
     /// Starts this program again, in `role`.
     pub fn start(role: &Role) -> Result<Self> {
-        let mut child = Child::spawn(in_role(role)?.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
+        Self::with(&mut in_role(role)?)
+    }
+
+    /// Starts any program.
+    pub fn with(command: &mut Command) -> Result<Self> {
+        let mut child = Child::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let answers = BufReader::new(child.0.stdout.take().context("the child has no output")?);
         Ok(Self { child, answers })
+    }
+
+    /// The process itself.
+    pub fn process(&mut self) -> &mut Child {
+        &mut self.child
     }
 
     /// Writes one line to the child.
@@ -122,11 +137,22 @@ impl Dialogue {
 
     /// Reads one line from the child, waiting for as long as it lives.
     pub fn hear<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let line = self.read_line()?;
+        serde_json::from_str(&line).with_context(|| format!("a child process said {line:?}"))
+    }
+
+    /// Reads one line of plain text from the child, without its end.
+    pub fn hear_text(&mut self, patience: Duration) -> Result<String> {
+        wait_readable(&mut [PollFd::new(self.answers.get_ref(), PollFlags::IN)], patience)?;
+        Ok(self.read_line()?.trim_end().to_owned())
+    }
+
+    fn read_line(&mut self) -> Result<String> {
         let mut line = String::new();
         if self.answers.read_line(&mut line)? == 0 {
             bail!("a child process ended early, with {}", self.child.0.wait()?);
         }
-        serde_json::from_str(&line).with_context(|| format!("a child process said {line:?}"))
+        Ok(line)
     }
 }
 
@@ -142,7 +168,7 @@ fn write_line(pipe: &mut impl Write, value: &impl Serialize) -> Result<()> {
 }
 
 /// Returns the index of a descriptor that is ready.
-fn wait_readable(descriptors: &mut [PollFd], patience: Duration) -> Result<usize> {
+pub fn wait_readable(descriptors: &mut [PollFd], patience: Duration) -> Result<usize> {
     let timeout = Timespec::try_from(patience)?;
     rustix::io::retry_on_intr(|| poll(descriptors, Some(&timeout)))?;
     let ready = descriptors.iter().position(|descriptor| !descriptor.revents().is_empty());

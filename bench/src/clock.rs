@@ -1,11 +1,24 @@
 //! Time as plain nanoseconds, which mean the same in every process of a run.
 
+use std::hint;
+
 use rustix::time::{ClockId, clock_gettime};
 
 /// The monotonic clock.
 #[inline]
 pub fn now_ns() -> u64 {
     read_ns(ClockId::Monotonic)
+}
+
+/// Returns the first reading of the clock that is not before `time_ns`.
+#[inline]
+pub fn spin_until(time_ns: u64) -> u64 {
+    loop {
+        match now_ns() {
+            now if now >= time_ns => return now,
+            _ => hint::spin_loop(),
+        }
+    }
 }
 
 /// The CPU time that all threads of this process have used.

@@ -1,19 +1,33 @@
-//! `corelane-bench`: measures the queue against its peers, and tests it under a storm of kills.
+//! `corelane-bench`: measures corelane against its peers, and tests it under a storm of kills.
 //!
-//! - [`queue`] runs the cases and reports them; [`contestants`] puts each transport behind one pair
-//!   of traits.
+//! - [`queue`] measures the queue; [`contestants`] puts each transport behind one pair of traits,
+//!   and [`pattern`] says what a message holds.
+//! - [`event_loop`] and [`manager`] measure those two, in a [`tournament`].
 //! - [`chaos`] kills senders and receivers at random and audits what happened to every message.
-//! - Both stand on [`pattern`] (what a message holds), [`child`] (processes), [`shared_file`]
-//!   (memory that they share), [`scratch`] (files that must not outlive a run) and [`clock`].
+//! - Running: [`child`] (processes), [`turn`] (their orders), [`meeting`] (where they wait for each
+//!   other), [`shared_file`] (memory that they share), [`scratch`] (files that must not outlive a
+//!   run), [`usage`] (what a process has used) and [`clock`].
+//! - Reporting: [`placement`], [`statistics`], [`verdict`], [`machine`] and [`output`].
 
 mod chaos;
 mod child;
 mod clock;
 mod contestants;
+mod event_loop;
+mod machine;
+mod manager;
+mod meeting;
+mod output;
 mod pattern;
+mod placement;
 mod queue;
 mod scratch;
 mod shared_file;
+mod statistics;
+mod tournament;
+mod turn;
+mod usage;
+mod verdict;
 
 use std::process::ExitCode;
 
@@ -28,6 +42,10 @@ use serde::{Deserialize, Serialize};
 enum Command {
     /// Measure the queue's latency and throughput against other transports
     Queue(Box<queue::Options>),
+    /// Measure the event loop's queues, timers and wake-ups against bare calls
+    Loop(event_loop::Options),
+    /// Measure the manager against PyTorch's own and a bare socket echo
+    Manager(manager::Options),
     /// Kill and stop senders and receivers at random, and check every message against a ledger
     Chaos(chaos::Options),
     #[command(hide = true)]
@@ -37,15 +55,19 @@ enum Command {
 /// What a copy of this program is started to do. It travels as JSON in the copy's arguments.
 #[derive(Serialize, Deserialize)]
 enum Role {
-    Janitor { token: String },
+    Janitor { marks: Vec<String> },
     Worker(queue::worker::Job),
     Victim(queue::death::Victim),
     Chaos(chaos::Job),
+    Loop(event_loop::Job),
+    Manager(manager::Job),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Queue(options) => queue::run(&options),
+        Command::Loop(options) => event_loop::run(&options),
+        Command::Manager(options) => manager::run(&options),
         Command::Chaos(options) => chaos::run(&options),
         Command::Child { role } => play(&role),
     };
@@ -60,9 +82,11 @@ fn main() -> ExitCode {
 
 fn play(role: &str) -> Result<()> {
     match serde_json::from_str(role)? {
-        Role::Janitor { token } => scratch::sweep_when_run_ends(&token),
+        Role::Janitor { marks } => scratch::sweep_when_run_ends(&marks),
         Role::Worker(job) => job.run(),
         Role::Victim(victim) => victim.run(),
+        Role::Loop(job) => job.run(),
+        Role::Manager(job) => job.run(),
         Role::Chaos(job) => job.run(),
     }
 }
@@ -76,4 +100,10 @@ fn progress_bar(steps: u64) -> Result<ProgressBar> {
 /// A value's name in flags, which reports use too.
 fn flag_name(value: &impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+/// The values that a flag names, or else all, in the order of their declaration.
+fn chosen<T: ValueEnum + Copy + PartialEq>(named: &[T]) -> Vec<T> {
+    let all = T::value_variants().iter().copied();
+    all.filter(|value| named.is_empty() || named.contains(value)).collect()
 }

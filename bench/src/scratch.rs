@@ -1,7 +1,7 @@
 //! Files that must not outlive a run, however it ends.
 //!
-//! Each has the run's token in its name. A janitor process waits on a pipe that the harness and all
-//! its children hold open, and removes those files once the last of them has gone, even by
+//! Each has one of the run's marks in its name. A janitor process waits on a pipe that the harness
+//! and all its children hold open, and removes those files once the last of them has gone, even by
 //! `SIGKILL`.
 
 use std::fs::{self, DirBuilder};
@@ -16,11 +16,13 @@ use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::{Role, child};
 
-const SHARED_MEMORY: &str = "/dev/shm";
+/// Where POSIX shared memory lives.
+pub const SHARED_MEMORY: &str = "/dev/shm";
 
 /// The run's claim on names in `/dev/shm`. Drop it after every other child process.
 pub struct Scratch {
     token: String,
+    torch_suffix: String,
     janitor: Child,
 }
 
@@ -28,14 +30,21 @@ impl Scratch {
     /// Picks a token and starts the janitor.
     pub fn new() -> Result<Self> {
         let token = format!("bench-{}-{:08x}", std::process::id(), fastrand::u32(..));
-        let janitor = child::in_role(&Role::Janitor { token: token.clone() })?
+        let torch_suffix = format!("_{}_{}", fastrand::u32(1_000_000_000..), std::process::id());
+        let marks = vec![token.clone(), torch_suffix.clone()];
+        let janitor = child::in_role(&Role::Janitor { marks })?
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .process_group(0) // Out of the reach of Ctrl-C.
             .spawn()
             .context("cannot start the janitor")?;
         fcntl_setfd(janitor.stdin.as_ref().context("the janitor has no input")?, FdFlags::empty())?;
-        Ok(Self { token, janitor })
+        Ok(Self { token, torch_suffix, janitor })
+    }
+
+    /// The last two numbers for segments of torch's form, whose names have no room for the token.
+    pub fn torch_suffix(&self) -> &str {
+        &self.torch_suffix
     }
 
     /// A new name. Whatever in `/dev/shm` contains it is removed when it is dropped.
@@ -84,9 +93,11 @@ impl Drop for Name {
 }
 
 /// The janitor's whole life.
-pub fn sweep_when_run_ends(token: &str) -> Result<()> {
+pub fn sweep_when_run_ends(marks: &[String]) -> Result<()> {
     io::copy(&mut io::stdin(), &mut io::sink())?;
-    sweep(token).with_context(|| format!("cannot remove {SHARED_MEMORY}/*{token}*"))
+    marks.iter().try_for_each(|mark| {
+        sweep(mark).with_context(|| format!("cannot remove {SHARED_MEMORY}/*{mark}*"))
+    })
 }
 
 fn sweep(part: &str) -> io::Result<()> {

@@ -15,10 +15,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use super::Options;
-use super::figures::{median, sorted};
 use crate::child::Child;
 use crate::scratch::Scratch;
 use crate::shared_file::{self, SharedFile};
+use crate::statistics::{median, sorted};
 
 const MAX_ROUNDS: u64 = 3;
 const BLOCK_BYTES: usize = 1 << 20;

@@ -1,7 +1,6 @@
 //! One event: starts every entrant's processes, then has the entrants take turns in short rounds.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
@@ -10,17 +9,16 @@ use indicatif::ProgressBar;
 
 use super::Options;
 use super::case::{Discipline, Event, show_bytes};
-use super::meeting::Meeting;
 use super::sequence::Tally;
-use super::worker::{Job, Outcome, Turn};
+use super::worker::{Job, Outcome};
 use crate::Role;
 use crate::child::Dialogue;
 use crate::contestants::{Contestant, Lane, Lease, Needs, Task, Transport};
+use crate::meeting::Meeting;
 use crate::scratch::Scratch;
 use crate::shared_file::SharedFile;
-
-/// How long past its turn a worker may stay silent.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::statistics::Counts;
+use crate::turn::{self, Turn};
 
 /// An event, and what it is run with.
 pub struct Contest<'a> {
@@ -46,7 +44,7 @@ pub struct Round {
     /// From the common start until the last worker was done.
     pub elapsed_ns: u64,
     /// Each latency in nanoseconds, with its count.
-    pub latencies: Vec<(u64, u64)>,
+    pub latencies: Counts,
     /// A cache line's round trip before and after, unless the first two workers share a CPU.
     pub probes_ns: Option<[u64; 2]>,
 }
@@ -78,12 +76,9 @@ impl Contest<'_> {
         // Where workers share CPUs, a turn has to span many time slices.
         let measured = self.options.round_time * if self.needs().crowded { 3 } else { 1 };
         for round in 0..self.options.rounds {
-            // The first warm-up also faults the buffers in. Later ones refill the caches after the
-            // others' turns.
-            let warm_up = if round == 0 { measured * 3 } else { measured / 4 };
             fastrand::shuffle(&mut teams);
             for team in &mut teams {
-                let outcome = team.take_turn(Turn { warm_up, measured });
+                let outcome = team.take_turn(Turn::new(round, measured));
                 outcome.with_context(|| entrant(team.entry.contestant, team.entry.buffer_bytes))?;
             }
             progress.inc(1);
@@ -148,9 +143,7 @@ impl Contest<'_> {
             probing: self.cpu_of(0) != self.cpu_of(1),
             interval_ns: 1_000_000_000 / self.options.rate,
         };
-        let start = |index| Dialogue::start(&Role::Worker(job(index)));
-        let mut workers = (0..discipline.workers()).map(start).collect::<Result<Vec<_>>>()?;
-        Dialogue::hear_all::<()>(&mut workers, PATIENCE)?;
+        let workers = turn::start_team((0..discipline.workers()).map(job).map(Role::Worker))?;
         leases.push(Box::new(meeting));
         let entry = Entry {
             event: self.event,
@@ -189,9 +182,7 @@ impl Task for Preparation<'_> {
 
 impl Team {
     fn take_turn(&mut self, turn: Turn) -> Result<()> {
-        self.workers.iter_mut().try_for_each(|worker| worker.tell(&turn))?;
-        let outcomes: Vec<Outcome> =
-            Dialogue::hear_all(&mut self.workers, turn.warm_up + turn.measured + PATIENCE)?;
+        let outcomes: Vec<Outcome> = turn.give(&mut self.workers)?;
         let sent: Tally = outcomes.iter().map(|outcome| outcome.sent).sum();
         let received: Tally = outcomes.iter().map(|outcome| outcome.received).sum();
         ensure!(

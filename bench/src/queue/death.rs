@@ -8,9 +8,9 @@ use corelane::queue::{Capacity, Queue};
 use rustix::process::{Signal, getpid, kill_process};
 use serde::{Deserialize, Serialize};
 
-use super::figures::{self, Latency};
 use crate::child::{Dialogue, answer};
 use crate::clock::now_ns;
+use crate::statistics::{self, Latency};
 use crate::{Role, pattern};
 
 const LEN: usize = 64;
@@ -68,7 +68,7 @@ pub fn measure(capacity: Capacity, deaths: u64) -> Result<Recovery> {
 fn survive(capacity: Capacity, deaths: u64, victim_sends: bool) -> Result<Latency> {
     let queue = Queue::anonymous(capacity)?;
     let (mut sender, receiver) = (queue.sender()?, queue.receiver()?);
-    let mut delays = figures::histogram()?;
+    let mut delays = statistics::histogram()?;
     for tag in 0..deaths {
         let mut send = || sender.send_with(LEN, |message| pattern::fill(message, tag));
         if !victim_sends {

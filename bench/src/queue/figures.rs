@@ -1,48 +1,13 @@
 //! Sums up an entrant's rounds of one placement.
 
 use anyhow::Result;
-use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::case::Event;
 use super::contest::{Entry, Round};
-use super::placement::{Boundary, Placement};
 use crate::contestants::Contestant;
-
-/// An empty histogram for latencies up to a minute, to three digits.
-pub fn histogram() -> Result<Histogram<u64>> {
-    Ok(Histogram::new_with_max(60_000_000_000, 3)?)
-}
-
-/// A distribution of times, in nanoseconds.
-#[derive(Clone, Copy, Serialize)]
-pub struct Latency {
-    pub samples: u64,
-    pub mean: f64,
-    pub p50: u64,
-    pub p90: u64,
-    pub p99: u64,
-    pub p99_9: u64,
-    pub p99_99: u64,
-    pub max: u64,
-}
-
-impl From<&Histogram<u64>> for Latency {
-    fn from(histogram: &Histogram<u64>) -> Self {
-        let [p50, p90, p99, p99_9, p99_99] =
-            [0.5, 0.9, 0.99, 0.999, 0.9999].map(|q| histogram.value_at_quantile(q));
-        Self {
-            samples: histogram.len(),
-            mean: histogram.mean(),
-            p50,
-            p90,
-            p99,
-            p99_9,
-            p99_99,
-            max: histogram.max(),
-        }
-    }
-}
+use crate::placement::{self, Boundary, Placement};
+use crate::statistics::{Latency, median, sorted};
 
 /// The rate of a stream.
 #[derive(Clone, Copy, Serialize)]
@@ -84,11 +49,7 @@ pub struct Row {
 impl Row {
     fn new(entry: &Entry, placement: Placement, rounds: &[&Round]) -> Result<Self> {
         let figure = if entry.event.discipline.is_timed() {
-            let mut latencies = histogram()?;
-            for &(latency_ns, count) in rounds.iter().flat_map(|round| &round.latencies) {
-                latencies.saturating_record_n(latency_ns, count);
-            }
-            Figure::LatencyNs((&latencies).into())
+            Figure::LatencyNs(Latency::over(rounds.iter().map(|round| &round.latencies))?)
         } else {
             let rates = sorted(
                 rounds.iter().map(|round| round.messages as f64 * 1e9 / round.elapsed_ns as f64),
@@ -100,9 +61,6 @@ impl Row {
                 fastest_messages_per_s: rates[rates.len() - 1],
             })
         };
-        let probes = sorted(
-            rounds.iter().filter_map(|round| round.probes_ns).flatten().map(|probe| probe as f64),
-        );
         Ok(Self {
             event: entry.event,
             contestant: entry.contestant,
@@ -110,7 +68,7 @@ impl Row {
             placement,
             best: false,
             rounds: rounds.len(),
-            probe_ns: (!probes.is_empty()).then(|| median(&probes) as u64),
+            probe_ns: placement::median_probe_ns(rounds.iter().map(|round| round.probes_ns)),
             messages_verified: rounds.iter().map(|round| round.messages).sum(),
             figure,
         })
@@ -149,16 +107,4 @@ pub fn rows(entries: &[Entry], boundary: Boundary) -> Result<Vec<Row>> {
         }
     }
     Ok(rows)
-}
-
-/// The values, from the least.
-pub fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values
-}
-
-/// The middle of some sorted values, of which there is at least one.
-pub fn median(sorted: &[f64]) -> f64 {
-    (sorted[(sorted.len() - 1) / 2] + sorted[sorted.len() / 2]) / 2.0
 }

@@ -2,10 +2,10 @@
 //!
 //! - What to run: [`options`], [`case`].
 //! - Contests between transports: [`contest`] gives out the turns; each [`worker`] runs a
-//!   [`workload`] on a [`sequence`] of messages, between two probes at the [`meeting`].
+//!   [`workload`] on a [`sequence`] of messages, between two probes of the placement.
 //! - Cases for corelane alone: [`death`], [`footprint`], [`command`].
-//! - Results: [`placement`] sorts the rounds, [`figures`] sums them up, [`targets`] judges them,
-//!   [`report`] holds it all and [`tables`] prints it.
+//! - Results: [`figures`] sums the rounds up, [`targets`] judges them, [`report`] holds it all and
+//!   [`tables`] prints it.
 
 mod case;
 mod command;
@@ -13,18 +13,13 @@ mod contest;
 pub mod death;
 mod figures;
 mod footprint;
-mod meeting;
 mod options;
-mod placement;
 mod report;
 mod sequence;
 mod tables;
 mod targets;
 pub mod worker;
 mod workload;
-
-use std::fs;
-use std::io::{self, Write};
 
 use anyhow::{Context, Result};
 use corelane::host;
@@ -33,6 +28,7 @@ use self::case::{Case, Solo};
 use self::contest::Contest;
 pub use self::options::Options;
 use self::report::{Report, Setting};
+use crate::output;
 use crate::scratch::Scratch;
 
 /// Runs the whole command.
@@ -76,14 +72,5 @@ pub fn run(options: &Options) -> Result<()> {
     progress.finish_and_clear();
 
     report.conclude(&entries, options.far_above)?;
-    let json = serde_json::to_string_pretty(&report)? + "\n";
-    let text = match &options.json {
-        Some(path) if path.as_os_str() == "-" => json,
-        Some(path) => {
-            fs::write(path, json).with_context(|| format!("cannot write {}", path.display()))?;
-            tables::render(&report)
-        }
-        None => tables::render(&report),
-    };
-    Ok(io::stdout().write_all(text.as_bytes())?)
+    output::publish(&report, &tables::render(&report), options.json.as_deref())
 }

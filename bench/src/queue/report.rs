@@ -1,6 +1,5 @@
 //! Everything that a run found. Its JSON form is this structure as it stands.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -13,9 +12,10 @@ use super::contest::Entry;
 use super::death::Recovery;
 use super::figures::{self, Row};
 use super::footprint::{Idle, Memory};
-use super::placement::Boundary;
-use super::targets::{self, Verdict};
-use crate::clock;
+use super::targets;
+use crate::machine::Machine;
+use crate::placement::Boundary;
+use crate::verdict::Verdict;
 
 /// A run's results. A case that was not run is absent.
 #[derive(Serialize)]
@@ -64,12 +64,8 @@ impl Report {
 /// The host and the flags.
 #[derive(Serialize)]
 pub struct Setting {
-    pub version: &'static str,
-    pub debug_build: bool,
-    pub processor: Option<String>,
-    pub kernel: String,
-    pub cpus: Vec<usize>,
-    pub clock_cost_ns: u64,
+    #[serde(flatten)]
+    pub machine: Machine,
     pub rounds: u64,
     pub round_ms: f64,
     pub fixed_rate_per_s: u64,
@@ -80,16 +76,8 @@ pub struct Setting {
 impl Setting {
     /// Describes this run.
     pub fn new(options: &Options, cpus: &[usize], capacity: Capacity) -> Self {
-        let cpuinfo = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-        let model =
-            cpuinfo.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
         Self {
-            version: env!("CARGO_PKG_VERSION"),
-            debug_build: cfg!(debug_assertions),
-            processor: model.map(|(_, name)| name.to_owned()),
-            kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
-            cpus: cpus.to_vec(),
-            clock_cost_ns: clock::cost_ns(),
+            machine: Machine::new(cpus),
             rounds: options.rounds,
             round_ms: options.round_time.as_secs_f64() * 1e3,
             fixed_rate_per_s: options.rate,

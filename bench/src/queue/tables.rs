@@ -1,14 +1,12 @@
-//! A report as text: Markdown tables that also read well on a terminal.
-
-use comfy_table::{CellAlignment, Table, presets};
+//! A report as text.
 
 use super::case::show_bytes;
-use super::figures::{Figure, Latency, Row};
-use super::placement::Placement;
+use super::figures::{Figure, Row};
 use super::report::Report;
-use super::targets::{Bound, Status, Verdict};
+use crate::output::{PERCENTILES, number, percentiles, table};
+use crate::placement::Placement;
+use crate::verdict;
 
-const PERCENTILES: [&str; 7] = ["mean", "p50", "p90", "p99", "p99.9", "p99.99", "max"];
 const RATES: [&str; 4] = ["M msg/s", "GB/s", "slowest round", "fastest round"];
 
 /// The whole report. Each contestant appears with its best buffer size.
@@ -45,28 +43,21 @@ pub fn render(report: &Report) -> String {
             command.lines
         )
     }));
-    let header = vec!["corelane's figure", "target", "measured", "status", "far"];
-    parts.push(table("targets", header, report.targets.iter().map(verdict)));
+    parts.push(verdict::render(&report.targets));
     parts.join("\n\n") + "\n"
 }
 
 fn preamble(report: &Report) -> String {
     let setting = &report.setting;
     let mut lines = vec![
-        format!(
-            "corelane-bench {} on {}, Linux {}, CPUs {:?}",
-            setting.version,
-            setting.processor.as_deref().unwrap_or("an unnamed processor"),
-            setting.kernel,
-            setting.cpus
-        ),
+        setting.machine.to_string(),
         format!(
             "{} rounds of {} ms, {} dropped as the placement moved; fixed rate {}/s; a clock reading takes {} ns",
             setting.rounds,
             setting.round_ms,
             report.rounds_dropped,
             setting.fixed_rate_per_s,
-            setting.clock_cost_ns
+            setting.machine.clock_cost_ns
         ),
         format!(
             "corelane holds {} messages and {}",
@@ -77,9 +68,6 @@ fn preamble(report: &Report) -> String {
     if report.contests.iter().any(|row| row.placement == Placement::Only && row.probe_ns.is_some())
     {
         lines.push("Only one placement was seen; the probe, a cache line's round trip, tells how near it is.".into());
-    }
-    if setting.debug_build {
-        lines.push("This is a debug build, so its figures mean nothing: use --release.".into());
     }
     lines.join("\n")
 }
@@ -110,41 +98,4 @@ fn contest(rows: &[Row]) -> String {
         [entrant, figures].concat()
     };
     table(&format!("{event}{unit}"), header, rows.iter().filter(|row| row.best).map(cells))
-}
-
-fn percentiles(latency: &Latency, unit_ns: f64) -> Vec<String> {
-    let Latency { mean, p50, p90, p99, p99_9, p99_99, max, .. } = *latency;
-    let ranks = [p50, p90, p99, p99_9, p99_99, max].map(|time| time as f64);
-    [mean].into_iter().chain(ranks).map(|time| number(time / unit_ns)).collect()
-}
-
-fn verdict(verdict: &Verdict) -> Vec<String> {
-    let bound = match verdict.bound {
-        Bound::AtMost(limit) => format!("<= {}", number(limit)),
-        Bound::AtLeast(limit) => format!(">= {}", number(limit)),
-    };
-    let status = match verdict.status {
-        Status::Met => "met",
-        Status::Missed => "MISSED",
-        Status::NotMeasured => "not measured",
-    };
-    let [measured, far] =
-        [verdict.measured, verdict.far].map(|value| value.map(number).unwrap_or_default());
-    vec![verdict.target.clone(), bound, measured, status.to_owned(), far]
-}
-
-fn table(title: &str, header: Vec<&str>, rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table.load_preset(presets::ASCII_MARKDOWN).set_header(header).add_rows(rows);
-    table
-        .column_iter_mut()
-        .skip(1)
-        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
-    format!("{title}\n\n{table}")
-}
-
-/// Three significant digits, or all that stand before the point.
-fn number(value: f64) -> String {
-    let decimals = (2.0 - value.log10().floor()).clamp(0.0, 5.0) as usize;
-    format!("{value:.decimals$}")
 }

@@ -1,21 +1,11 @@
 //! The speeds that corelane aims for, and whether this run reached them.
 
-use serde::Serialize;
-
-use self::Bound::{AtLeast, AtMost};
 use super::case::Discipline::{self, Batch, IdleHandles, RoundTrip, Sleeping, Stream, TwoByTwo};
 use super::case::{Event, Size, show_bytes};
 use super::figures::Figure;
-use super::placement::Placement;
 use super::report::Report;
-
-/// What a measured value must keep to.
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Bound {
-    AtMost(f64),
-    AtLeast(f64),
-}
+use crate::verdict::Bound::{self, AtLeast, AtMost};
+use crate::verdict::Verdict;
 
 /// Which of a row's figures is compared.
 #[derive(Clone, Copy)]
@@ -44,39 +34,6 @@ const RATIOS: &[Ratio] = &[
     Ratio(Stream, 1 << 20, Measure::Rate, &["ring"], AtLeast(0.9)),
     Ratio(Sleeping, 64, Measure::P50, &["futex"], AtMost(1.1)),
 ];
-
-/// How a target stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Status {
-    Met,
-    Missed,
-    NotMeasured,
-}
-
-/// One target, judged.
-#[derive(Serialize)]
-pub struct Verdict {
-    pub target: String,
-    pub bound: Bound,
-    /// In the near placement, or the only one.
-    pub measured: Option<f64>,
-    pub status: Status,
-    /// The same ratio in the far placement, which is not judged.
-    pub far: Option<f64>,
-}
-
-impl Verdict {
-    fn new(target: String, bound: Bound, measured: Option<f64>) -> Self {
-        let status = match (bound, measured) {
-            (_, None) => Status::NotMeasured,
-            (AtMost(limit), Some(value)) if value <= limit => Status::Met,
-            (AtLeast(limit), Some(value)) if value >= limit => Status::Met,
-            _ => Status::Missed,
-        };
-        Self { target, bound, measured, status, far: None }
-    }
-}
 
 /// Judges every target by the report's results.
 pub fn judge(report: &Report) -> Vec<Verdict> {
@@ -130,8 +87,7 @@ impl Ratio {
             Some(best_of("corelane")? / rivals?.into_iter().reduce(|a, b| measure.better(a, b))?)
         };
         let target = format!("{event}: {} / {}", measure.name(), rivals.join(" or "));
-        let near = ratio(Placement::Near).or_else(|| ratio(Placement::Only));
-        Verdict { far: ratio(Placement::Far), ..Verdict::new(target, bound, near) }
+        Verdict::placed(target, bound, ratio)
     }
 }
 
@@ -155,20 +111,5 @@ impl Measure {
 
     fn better(self, a: f64, b: f64) -> f64 {
         if matches!(self, Self::Rate) { a.max(b) } else { a.min(b) }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_target_is_met_only_by_a_measurement_on_the_right_side_of_its_bound() {
-        let status = |bound, measured| Verdict::new(String::new(), bound, measured).status;
-        assert_eq!(status(AtMost(1.2), Some(1.1)), Status::Met);
-        assert_eq!(status(AtMost(1.2), Some(1.3)), Status::Missed);
-        assert_eq!(status(AtLeast(2.0), Some(2.1)), Status::Met);
-        assert_eq!(status(AtLeast(2.0), Some(1.9)), Status::Missed);
-        assert_eq!(status(AtLeast(2.0), None), Status::NotMeasured);
     }
 }

@@ -1,20 +1,18 @@
 //! A pinned process that holds its ends of an entrant's lanes, and takes a turn whenever the
 //! harness says so.
 
-use std::io;
-use std::time::Duration;
-
 use anyhow::Result;
 use corelane::host;
 use serde::{Deserialize, Serialize};
 
 use super::case::{Discipline, Event};
-use super::meeting::Meeting;
 use super::sequence::Tally;
-use super::workload::{Pass, Workload};
-use crate::child::answer;
+use super::workload::Workload;
 use crate::clock::now_ns;
 use crate::contestants::{Contestant, Lane, Needs, Task, Transport};
+use crate::meeting::Meeting;
+use crate::statistics::Counts;
+use crate::turn::{self, Pass};
 
 /// A worker's part in a team.
 #[derive(Serialize, Deserialize)]
@@ -34,20 +32,13 @@ pub struct Job {
     pub interval_ns: u64,
 }
 
-/// The order to take a turn.
-#[derive(Serialize, Deserialize)]
-pub struct Turn {
-    pub warm_up: Duration,
-    pub measured: Duration,
-}
-
 /// What one worker did in the measured part of a turn.
 #[derive(Serialize, Deserialize)]
 pub struct Outcome {
     pub sent: Tally,
     pub received: Tally,
     pub elapsed_ns: u64,
-    pub latencies: Vec<(u64, u64)>,
+    pub latencies: Counts,
     pub probes_ns: Option<[u64; 2]>,
 }
 
@@ -58,7 +49,7 @@ impl Job {
         self.contestant.apply(self)
     }
 
-    /// Says that the ends are open, then answers each [`Turn`] with an [`Outcome`].
+    /// Says that the ends are open, then answers each turn with an [`Outcome`].
     fn serve(&self, mut work: impl FnMut(&mut Workload, Pass) -> Result<()>) -> Result<()> {
         let mut meeting = Meeting::join(&self.meeting, self.event.discipline.workers())?;
         let mut workload = Workload::new(self)?;
@@ -66,9 +57,7 @@ impl Job {
             meeting.gather();
             (self.probing && self.index < 2).then(|| meeting.probe_ns(self.index == 0))
         };
-        answer(&())?;
-        for line in io::stdin().lines() {
-            let turn: Turn = serde_json::from_str(&line?)?;
+        turn::serve(|turn| {
             work(&mut workload, Pass::new(meeting.gather(), turn.warm_up))?;
             workload.forget();
             let before = probe(&mut meeting);
@@ -76,15 +65,14 @@ impl Job {
             work(&mut workload, Pass::new(start_ns, turn.measured))?;
             let elapsed_ns = now_ns() - start_ns;
             let after = probe(&mut meeting);
-            answer(&Outcome {
+            Ok(Outcome {
                 sent: workload.sent,
                 received: workload.received,
                 elapsed_ns,
                 latencies: workload.latencies(),
                 probes_ns: before.zip(after).map(Into::into),
-            })?;
-        }
-        Ok(())
+            })
+        })
     }
 }
 

@@ -3,18 +3,16 @@
 //! Each loop is a function of its own and keeps its counters in locals, so that the compiler treats
 //! all alike.
 
-use std::hint;
-use std::time::Duration;
-
 use anyhow::Result;
 use hdrhistogram::Histogram;
 
 use super::case::BATCH;
-use super::figures;
 use super::sequence::{LAST, Sequence, Tally};
 use super::worker::Job;
-use crate::clock::now_ns;
+use crate::clock::{now_ns, spin_until};
 use crate::contestants::{Receiver, Sender};
+use crate::statistics::{self, Counts};
+use crate::turn::Pass;
 
 /// A stream's sender reads the clock after about this many bytes.
 const BYTES_BETWEEN_CLOCKS: usize = 128 << 10;
@@ -22,30 +20,6 @@ const BYTES_BETWEEN_CLOCKS: usize = 128 << 10;
 const SPARE_TIME_NS: u64 = 5_000;
 /// Ample time for a receiver to go to sleep.
 const FALLING_ASLEEP_NS: u64 = 20_000;
-
-/// One stretch of work, which all of a team's workers start together.
-#[derive(Clone, Copy)]
-pub struct Pass {
-    start_ns: u64,
-    end_ns: u64,
-}
-
-impl Pass {
-    /// A pass whose senders stop after `length`.
-    pub fn new(start_ns: u64, length: Duration) -> Self {
-        Self { start_ns, end_ns: start_ns + length.as_nanos() as u64 }
-    }
-}
-
-/// Returns the first reading of the clock that is not before `time_ns`.
-fn spin_until(time_ns: u64) -> u64 {
-    loop {
-        match now_ns() {
-            now if now >= time_ns => return now,
-            _ => hint::spin_loop(),
-        }
-    }
-}
 
 /// A worker's state from pass to pass.
 pub struct Workload {
@@ -66,7 +40,7 @@ impl Workload {
             outgoing: Sequence::new(job.event, job.index),
             incoming: Sequence::new(job.event, job.index ^ 1),
             interval_ns: job.interval_ns,
-            latencies: figures::histogram()?,
+            latencies: statistics::histogram()?,
             sent: Tally::default(),
             received: Tally::default(),
         })
@@ -78,9 +52,8 @@ impl Workload {
     }
 
     /// Each latency since then, with its count.
-    pub fn latencies(&self) -> Vec<(u64, u64)> {
-        let recorded = self.latencies.iter_recorded();
-        recorded.map(|step| (step.value_iterated_to(), step.count_at_value())).collect()
+    pub fn latencies(&self) -> Counts {
+        statistics::counts(&self.latencies)
     }
 
     /// Runs one pass on local copies of the outgoing and the incoming sequence.

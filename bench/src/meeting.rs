@@ -55,6 +55,12 @@ impl Meeting {
         self.start_ns
     }
 
+    /// Waits for the other of two workers, and then probes.
+    pub fn gather_and_probe_ns(&mut self, serves: bool) -> u64 {
+        self.gather();
+        self.probe_ns(serves)
+    }
+
     /// Bounces one cache line between two workers, of which one `serves`. Returns the median round
     /// trip.
     pub fn probe_ns(&mut self, serves: bool) -> u64 {

@@ -1,70 +1,20 @@
-//! Runs the harness as a user would, briefly. Nothing here depends on how fast anything is.
+//! `corelane-bench queue`.
 
 use std::collections::BTreeSet;
-use std::process::{Child, Command, Output, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::process::Command;
 
 use serde_json::Value;
 
-const BRIEFLY: &str = "--rounds 2 --round-time 2ms --far-above 1h";
+use crate::run::{BRIEFLY, Run, bench, corelane, report, rows};
+
 const PEERS: &[&str] = if cfg!(feature = "peers") {
     &["shaq-mpmc", "shaq-spsc", "iceoryx2", "aeron-shared", "aeron-exclusive"]
 } else {
     &[]
 };
 
-/// One run of the harness.
-struct Run(Child);
-
-impl Run {
-    fn start(command: &mut Command) -> Self {
-        Self(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
-    }
-
-    /// The files in `/dev/shm` that carry the harness's pid.
-    fn files_of(pid: u32) -> Vec<String> {
-        let names = fs::read_dir("/dev/shm")
-            .unwrap()
-            .map(|entry| entry.unwrap().file_name().into_string().unwrap());
-        names.filter(|name| name.contains(&format!("bench-{pid}-"))).collect()
-    }
-
-    /// Waits until the harness and all its children have closed their output, so have ended.
-    fn finish(self) -> Output {
-        let pid = self.0.id();
-        let output = self.0.wait_with_output().unwrap();
-        assert_eq!(Self::files_of(pid), [""; 0], "files were left behind");
-        output
-    }
-
-    fn succeed(self) -> String {
-        let output = self.finish();
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
-        );
-        String::from_utf8(output.stdout).unwrap()
-    }
-}
-
-fn bench(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_corelane-bench"));
-    command.args(arguments.split_whitespace());
-    command
-}
-
 fn queue(flags: &str) -> Command {
     bench(&format!("queue {BRIEFLY} {flags}"))
-}
-
-fn report(command: &mut Command) -> Value {
-    serde_json::from_str(&Run::start(command.args(["--json", "-"])).succeed()).unwrap()
-}
-
-fn rows(report: &Value) -> &[Value] {
-    report["contests"].as_array().unwrap()
 }
 
 fn contestants<'a>(report: &'a Value, case: &str) -> BTreeSet<&'a str> {
@@ -88,23 +38,9 @@ fn assert_rows_are_whole(report: &Value) {
 }
 
 #[test]
-fn a_thousand_kills_leave_the_ledger_balanced() {
-    let output = Run::start(&mut bench("chaos --kills 1000")).succeed();
-    assert!(
-        output.starts_with("seed ")
-            && output.contains("\n1000 kills")
-            && output.ends_with("no faults\n"),
-        "{output}"
-    );
-    assert!(!output.contains("\n0 messages"), "{output}");
-}
-
-#[test]
 fn every_contestant_runs_its_cases_and_every_target_is_judged() {
-    let corelane = env::var_os("CORELANE_BIN")
-        .expect("set CORELANE_BIN to the path of the `corelane` command");
     let flags = "--buffers 1MiB,8MiB --deaths 3 --idle-time 50ms --text-size 3MB --corelane";
-    let report = report(queue(flags).arg(corelane));
+    let report = report(queue(flags).arg(corelane()));
 
     assert_rows_are_whole(&report);
     let everyone = [&["corelane", "ring-stamped", "ring-cursor", "socket"], PEERS].concat();
@@ -162,13 +98,6 @@ fn a_command_that_loses_the_text_fails_the_run() {
 
 #[test]
 fn a_killed_harness_leaves_no_process_and_no_file() {
-    let mut run =
-        Run::start(&mut bench("queue --cases stream --contestants socket --rounds 100000"));
-    let deadline = Instant::now() + Duration::from_secs(60);
-    while Run::files_of(run.0.id()).len() < 2 && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(1));
-    }
-    run.0.kill().unwrap();
-    assert!(Instant::now() < deadline, "the harness made no files");
-    run.finish();
+    Run::start(&mut bench("queue --cases stream --contestants socket --rounds 100000"))
+        .kill_when(|files| files.len() >= 2);
 }

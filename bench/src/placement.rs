@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::statistics::{median, sorted};
+
 /// A probe counts as far if it is this much slower than the run's best.
 const FAR_FACTOR: f64 = 2.5;
 
@@ -62,6 +64,12 @@ impl Boundary {
             _ => None,
         }
     }
+}
+
+/// The middle one of some rounds' probes, if they have any.
+pub fn median_probe_ns(rounds: impl Iterator<Item = Option<[u64; 2]>>) -> Option<u64> {
+    let probes = sorted(rounds.flatten().flatten().map(|probe| probe as f64));
+    (!probes.is_empty()).then(|| median(&probes) as u64)
 }
 
 #[cfg(test)]

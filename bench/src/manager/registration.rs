@@ -1,0 +1,161 @@
+//! Times registrations, from before the write until `OK` is read.
+//!
+//! Each is of a new name. A pass's names are freed after it, untimed, so the servers stay small.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use corelane::host;
+
+use super::crowd::Crowd;
+use super::echo::Echo;
+use super::probe::Probe;
+use super::server::{Contestant, Programs, Session};
+use super::wire::{self, Client};
+use crate::clock::now_ns;
+use crate::tournament::{Entrant, Round, Tournament};
+use crate::turn::Turn;
+use crate::{statistics, usage};
+
+/// The contest in which client and server share a CPU.
+pub const ONE_CORE: &str = "registration on one core";
+/// The contest in which each has its own.
+pub const ACROSS_CORES: &str = "registration across cores";
+/// The contest in which many connections each have a registration under way.
+pub const BUSY: &str = "registration on 64 busy connections";
+const BUSY_CONNECTIONS: usize = 64;
+
+/// The contest of a client that connected after `count` idle ones.
+pub fn after_crowd(count: u64) -> String {
+    format!("{ONE_CORE}, after {count} idle clients")
+}
+
+/// Holds [`ONE_CORE`] and [`ACROSS_CORES`].
+pub fn alone(tournament: &mut Tournament, programs: &Programs) -> Result<()> {
+    let [client_cpu, server_cpu] = tournament.cpus;
+    let probe = Probe::start(tournament.cpus)?;
+    for (contest, probe) in [(ONE_CORE, None), (ACROSS_CORES, Some(&probe))] {
+        host::pin_to(server_cpu)?;
+        let mut entrants = Vec::new();
+        for contestant in programs.managers().chain(Echo::ALL.map(Contestant::Echo)) {
+            let mut load = Load::new(programs, contestant, 1)?;
+            entrants.push(Entrant::new(contestant.name(), move |turn| match probe {
+                Some(probe) => probe.around(turn, || load.take(turn)),
+                None => load.take(turn),
+            }));
+        }
+        host::pin_to(if probe.is_some() { client_cpu } else { server_cpu })?;
+        tournament.hold(contest, entrants)?;
+    }
+    Ok(())
+}
+
+/// Holds [`after_crowd`], and the same for a client that connected first. That is the stock
+/// manager's best case, since `poll` does less for each descriptor after one that is ready.
+pub fn in_crowd(tournament: &mut Tournament, programs: &Programs, count: u64) -> Result<()> {
+    host::pin_to(tournament.cpus[1])?;
+    // The crowds are declared first, so that the servers are gone before they leave.
+    let mut crowds = Vec::new();
+    let mut loads = Vec::new();
+    for contestant in programs.managers() {
+        let load = Load::new(programs, contestant, 1)?;
+        crowds.push(Crowd::gather(&load.session.server.socket, count)?);
+        loads.push((contestant, load));
+    }
+    let mut hold = |contest: String, loads: &mut [(Contestant, Load)]| {
+        let entrants = loads
+            .iter_mut()
+            .map(|(contestant, load)| Entrant::new(contestant.name(), |turn| load.take(turn)));
+        tournament.hold(&contest, entrants.collect())
+    };
+    hold(format!("{ONE_CORE}, before {count} idle clients"), &mut loads)?;
+    for (_, Load { session, .. }) in &mut loads {
+        session.client = Client::connect(&session.server.socket)?;
+    }
+    hold(after_crowd(count), &mut loads)
+}
+
+/// Holds [`BUSY`], across cores.
+pub fn busy(tournament: &mut Tournament, programs: &Programs) -> Result<()> {
+    let probe = &Probe::start(tournament.cpus)?;
+    host::pin_to(tournament.cpus[1])?;
+    let mut entrants = Vec::new();
+    for contestant in programs.managers() {
+        let mut load = Load::new(programs, contestant, BUSY_CONNECTIONS)?;
+        entrants.push(Entrant::new(contestant.name(), move |turn| {
+            probe.around(turn, || load.take(turn))
+        }));
+    }
+    host::pin_to(tournament.cpus[0])?;
+    tournament.hold(BUSY, entrants)
+}
+
+/// A server, and the connections that keep it busy.
+struct Load {
+    session: Session,
+    /// Those beyond the session's own.
+    others: Vec<Client>,
+}
+
+impl Load {
+    fn new(programs: &Programs, contestant: Contestant, connections: usize) -> Result<Self> {
+        let session = Session::open(programs.launch(contestant)?)?;
+        let others: Result<_> =
+            (1..connections).map(|_| Client::connect(&session.server.socket)).collect();
+        Ok(Self { others: others?, session })
+    }
+
+    fn take(&mut self, turn: Turn) -> Result<Round> {
+        self.pass(turn.warm_up)?;
+        self.pass(turn.measured)
+    }
+
+    /// Goes round the connections. Each sends its next registration once its last is answered.
+    fn pass(&mut self, length: Duration) -> Result<Round> {
+        let Session { server, client } = &mut self.session;
+        let mut lanes: Vec<_> =
+            [client].into_iter().chain(&mut self.others).map(Lane::new).collect();
+        let mut latencies = statistics::histogram()?;
+        let settled_cpu_ns =
+            || usage::await_sleep(server.pid).and_then(|()| usage::cpu_ns(server.pid));
+
+        let start_cpu_ns = settled_cpu_ns()?;
+        let end_ns = now_ns() + length.as_nanos() as u64;
+        lanes.iter_mut().try_for_each(Lane::ask)?;
+        let mut is_last = false;
+        while !is_last {
+            is_last = lanes[0].sent_ns >= end_ns;
+            for lane in &mut lanes {
+                lane.client.confirm(1)?;
+                latencies.saturating_record(now_ns() - lane.sent_ns);
+                if !is_last {
+                    lane.ask()?;
+                }
+            }
+        }
+        let cpu_ns = Some(settled_cpu_ns()? - start_cpu_ns);
+
+        lanes.iter_mut().try_for_each(|lane| lane.client.release(&lane.registered))?;
+        Ok(Round { latencies: statistics::counts(&latencies), cpu_ns, probes_ns: None })
+    }
+}
+
+/// One connection during a pass.
+struct Lane<'a> {
+    client: &'a mut Client,
+    registered: Vec<wire::Record>,
+    sent_ns: u64,
+}
+
+impl<'a> Lane<'a> {
+    fn new(client: &'a mut Client) -> Self {
+        Self { client, registered: Vec::new(), sent_ns: 0 }
+    }
+
+    fn ask(&mut self) -> Result<()> {
+        let record = wire::register_new();
+        self.registered.push(record);
+        self.sent_ns = now_ns();
+        self.client.send(&[record])
+    }
+}

@@ -1,0 +1,154 @@
+//! Finds the contestants' programs, and launches them as torch does.
+
+use std::env;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use super::Job;
+use super::echo::Echo;
+use super::wire::{self, Client};
+use crate::Role;
+use crate::child::{self, Dialogue};
+use crate::clock::now_ns;
+use crate::scratch::{Name, Scratch};
+use crate::turn::PATIENCE;
+
+/// Prints the package's directory without importing it, which takes seconds.
+const FIND_TORCH: &str = "from importlib.util import find_spec
+spec = find_spec('torch')
+print(spec.submodule_search_locations[0] if spec else '')";
+
+/// Something that answers registrations.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contestant {
+    Corelane,
+    Stock,
+    Echo(Echo),
+}
+
+impl Contestant {
+    /// The name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Corelane => "corelane",
+            Self::Stock => "stock",
+            Self::Echo(Echo::Read) => "echo-read",
+            Self::Echo(Echo::Poll) => "echo-poll",
+        }
+    }
+}
+
+/// Where the managers are.
+pub struct Programs<'a> {
+    corelane: &'a Path,
+    pub stock: Option<PathBuf>,
+    pub scratch: &'a Scratch,
+}
+
+impl<'a> Programs<'a> {
+    /// Looks for the stock manager unless it is given, and says so if there is none.
+    pub fn new(corelane: &'a Path, stock: Option<&Path>, scratch: &'a Scratch) -> Self {
+        let stock = stock.map_or_else(find_stock, |path| Ok(path.to_owned())).inspect_err(|error| {
+            eprintln!("corelane-bench: the stock manager is not measured: {error:#}; pass --stock or set TORCH_PYTHON");
+        });
+        Self { corelane, stock: stock.ok(), scratch }
+    }
+
+    /// The managers that take part.
+    pub fn managers(&self) -> impl Iterator<Item = Contestant> {
+        [Contestant::Corelane].into_iter().chain(self.stock.as_ref().map(|_| Contestant::Stock))
+    }
+
+    /// Starts a server on the CPUs that this thread is now pinned to.
+    pub fn launch(&self, contestant: Contestant) -> Result<Server> {
+        let as_torch_does = |program: &Path| {
+            let mut command = Command::new(program);
+            command.arg0("torch_shm_manager");
+            command
+        };
+        let command = match contestant {
+            Contestant::Corelane => as_torch_does(self.corelane),
+            Contestant::Stock => {
+                as_torch_does(self.stock.as_ref().context("there is no stock manager")?)
+            }
+            Contestant::Echo(echo) => child::in_role(&Role::Manager(Job::Echo(echo)))?,
+        };
+        Server::start(self.scratch, |_| command)
+            .with_context(|| format!("cannot launch {}", contestant.name()))
+    }
+
+    /// Starts corelane's manager as a service that gives the dead no grace.
+    pub fn launch_without_grace(&self) -> Result<Server> {
+        Server::start(self.scratch, |directory| {
+            let mut command = Command::new(self.corelane);
+            command.args([
+                "manager",
+                "--grace",
+                "0",
+                "--socket",
+                &format!("{directory}/manager.sock"),
+            ]);
+            command
+        })
+    }
+}
+
+fn find_stock() -> Result<PathBuf> {
+    let python = env::var_os("TORCH_PYTHON").unwrap_or("python3".into());
+    let output = Command::new(&python).args(["-c", FIND_TORCH]).output();
+    let package =
+        String::from_utf8(output.with_context(|| format!("cannot run {python:?}"))?.stdout)?;
+    let program = Path::new(package.trim_end()).join("bin/torch_shm_manager");
+    ensure!(program.is_absolute() && program.is_file(), "{python:?} has no torch");
+    Ok(program)
+}
+
+/// A running server. Drop it before its clients: the stock manager aborts if one leaves unanswered.
+pub struct Server {
+    pub pid: u32,
+    pub socket: String,
+    /// From before the fork until the socket's path was read.
+    pub launch_ns: u64,
+    // The process comes first, so that it is gone before its directory is removed.
+    _process: Dialogue,
+    _directory: Name,
+}
+
+impl Server {
+    fn start(scratch: &Scratch, command: impl FnOnce(&str) -> Command) -> Result<Self> {
+        let name = scratch.name();
+        let directory = name.directory()?;
+        let mut command = command(&directory);
+        command.env("TMPDIR", &directory);
+        let start_ns = now_ns();
+        let mut process = Dialogue::with(&mut command)?;
+        let socket = process.hear_text(PATIENCE)?;
+        let launch_ns = now_ns() - start_ns;
+        ensure!(socket.starts_with(&directory), "it printed {socket:?}, not a path in its TMPDIR");
+        Ok(Self {
+            pid: process.process().id(),
+            socket,
+            launch_ns,
+            _process: process,
+            _directory: name,
+        })
+    }
+}
+
+/// A server with a client, which keeps it from ending.
+pub struct Session {
+    pub server: Server,
+    pub client: Client,
+}
+
+impl Session {
+    /// Connects, and has one registration answered.
+    pub fn open(server: Server) -> Result<Self> {
+        let mut session = Self { client: Client::connect(&server.socket)?, server };
+        session.client.exchange(&[wire::register_new()])?;
+        Ok(session)
+    }
+}

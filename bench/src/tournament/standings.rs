@@ -1,0 +1,159 @@
+//! A tournament's results: one row for each contest, placement and contestant.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::{Entry, Round, Rules};
+use crate::machine::Machine;
+use crate::output::{PERCENTILES, number, percentiles, table};
+use crate::placement::{self, Boundary, Placement};
+use crate::statistics::Latency;
+use crate::verdict::{Bound, Verdict};
+
+/// The results, and how they came about.
+#[derive(Serialize)]
+pub struct Standings {
+    setting: Setting,
+    far_above_ns: Boundary,
+    /// Rounds that count nowhere, since the placement changed during them.
+    rounds_dropped: usize,
+    contests: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct Setting {
+    #[serde(flatten)]
+    machine: Machine,
+    rounds: u64,
+    round_ms: f64,
+}
+
+/// One contestant's result in one placement.
+#[derive(Serialize)]
+pub struct Row {
+    contest: String,
+    contestant: String,
+    placement: Placement,
+    rounds: usize,
+    /// The median round trip of a bare cache line.
+    probe_ns: Option<u64>,
+    latency_ns: Latency,
+    cpu_ns_each: Option<f64>,
+}
+
+impl Row {
+    fn new(entry: &Entry, placement: Placement, rounds: &[&Round]) -> Result<Self> {
+        let latency_ns = Latency::over(rounds.iter().map(|round| &round.latencies))?;
+        let cpu_ns: Option<u64> = rounds.iter().map(|round| round.cpu_ns).sum();
+        Ok(Self {
+            contest: entry.contest.clone(),
+            contestant: entry.contestant.clone(),
+            placement,
+            rounds: rounds.len(),
+            probe_ns: placement::median_probe_ns(rounds.iter().map(|round| round.probes_ns)),
+            latency_ns,
+            cpu_ns_each: cpu_ns.map(|cpu_ns| cpu_ns as f64 / latency_ns.samples as f64),
+        })
+    }
+
+    /// The median, in nanoseconds.
+    pub fn p50(&self) -> Option<f64> {
+        Some(self.latency_ns.p50 as f64)
+    }
+
+    /// The 99th percentile, in nanoseconds.
+    pub fn p99(&self) -> Option<f64> {
+        Some(self.latency_ns.p99 as f64)
+    }
+
+    /// The CPU time of one operation, in nanoseconds.
+    pub fn cpu(&self) -> Option<f64> {
+        self.cpu_ns_each
+    }
+
+    fn cells(&self) -> Vec<String> {
+        let mut cells = vec![
+            self.contestant.clone(),
+            self.placement.name().to_owned(),
+            self.probe_ns.map(|probe| probe.to_string()).unwrap_or_default(),
+            self.latency_ns.samples.to_string(),
+        ];
+        cells.extend(percentiles(&self.latency_ns, 1e3));
+        cells.extend(self.cpu_ns_each.map(|cpu_ns| number(cpu_ns / 1e3)));
+        cells
+    }
+}
+
+impl Standings {
+    pub(super) fn new(rules: &Rules, cpus: &[usize], entries: &[Entry]) -> Result<Self> {
+        let all_rounds = || entries.iter().flat_map(|entry| &entry.rounds);
+        let probes: Vec<_> = all_rounds().filter_map(|round| round.probes_ns).collect();
+        let boundary = Boundary::new(rules.far_above, &probes);
+        let mut contests = Vec::new();
+        for contest in entries.chunk_by(|a, b| a.contest == b.contest) {
+            for placement in Placement::ALL {
+                let in_place = |round: &&Round| boundary.place(round.probes_ns) == Some(placement);
+                for entry in contest {
+                    let rounds: Vec<_> = entry.rounds.iter().filter(in_place).collect();
+                    if !rounds.is_empty() {
+                        contests.push(Row::new(entry, placement, &rounds)?);
+                    }
+                }
+            }
+        }
+        Ok(Self {
+            setting: Setting {
+                machine: Machine::new(cpus),
+                rounds: rules.rounds,
+                round_ms: rules.round_time.as_secs_f64() * 1e3,
+            },
+            far_above_ns: boundary,
+            rounds_dropped: all_rounds()
+                .filter(|round| boundary.place(round.probes_ns).is_none())
+                .count(),
+            contests,
+        })
+    }
+
+    /// A contestant's row, if it had such rounds.
+    pub fn row(&self, contest: &str, contestant: &str, placement: Placement) -> Option<&Row> {
+        self.contests.iter().find(|row| {
+            row.contest == contest && row.contestant == contestant && row.placement == placement
+        })
+    }
+
+    /// Judges the first contestant's figure divided by the second's.
+    pub fn ratio(
+        &self,
+        contest: &str,
+        (figure_name, figure): (&str, fn(&Row) -> Option<f64>),
+        [first, second]: [&str; 2],
+        bound: Bound,
+    ) -> Verdict {
+        let target = format!("{contest}: {figure_name}, {first} / {second}");
+        Verdict::placed(target, bound, |placement| {
+            let of = |contestant| figure(self.row(contest, contestant, placement)?);
+            Some(of(first)? / of(second)?)
+        })
+    }
+
+    /// The setting, and a table for each contest.
+    pub fn render(&self) -> String {
+        let Setting { machine, rounds, round_ms } = &self.setting;
+        let mut parts = vec![format!(
+            "{machine}\n{rounds} rounds of {round_ms} ms, {} dropped as the placement moved; a clock reading takes {} ns",
+            self.rounds_dropped, machine.clock_cost_ns
+        )];
+        for rows in self.contests.chunk_by(|a, b| a.contest == b.contest) {
+            let mut header =
+                [&["contestant", "placement", "probe ns", "samples"][..], &PERCENTILES].concat();
+            header.extend(rows[0].cpu_ns_each.map(|_| "CPU each"));
+            parts.push(table(
+                &format!("{}, in µs", rows[0].contest),
+                header,
+                rows.iter().map(Row::cells),
+            ));
+        }
+        parts.join("\n\n")
+    }
+}

@@ -1,0 +1,7 @@
+//! Runs the harness as a user would, briefly. Nothing here depends on how fast anything is.
+
+mod chaos;
+mod event_loop;
+mod manager;
+mod queue;
+mod run;
