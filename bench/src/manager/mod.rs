@@ -61,7 +61,7 @@ enum Case {
     OneClient,
     /// The same on one core, beside crowds of idle clients
     IdleClients,
-    /// CPU time per registration with 64 busy connections
+    /// CPU time per registration with 64 busy connections, on one core and across two
     Busy,
     /// From the last holder's death until its segment is gone
     Reclaim,

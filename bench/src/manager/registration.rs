@@ -17,34 +17,52 @@ use crate::tournament::{Entrant, Round, Tournament};
 use crate::turn::Turn;
 use crate::{statistics, usage};
 
-/// The contest in which client and server share a CPU.
-pub const ONE_CORE: &str = "registration on one core";
-/// The contest in which each has its own.
-pub const ACROSS_CORES: &str = "registration across cores";
-/// The contest in which many connections each have a registration under way.
-pub const BUSY: &str = "registration on 64 busy connections";
+/// The contests of one client, which first shares the server's CPU and then has its own.
+pub const ALONE: [&str; 2] = ["registration on one core", "registration across cores"];
+/// The same for many connections, each with a registration under way. Across cores, a server that
+/// outruns the one client thread gets smaller batches, so its CPU time tends to the client's pace.
+pub const BUSY: [&str; 2] = ["64 busy connections on one core", "64 busy connections across cores"];
 const BUSY_CONNECTIONS: usize = 64;
 
 /// The contest of a client that connected after `count` idle ones.
 pub fn after_crowd(count: u64) -> String {
-    format!("{ONE_CORE}, after {count} idle clients")
+    format!("{}, after {count} idle clients", ALONE[0])
 }
 
-/// Holds [`ONE_CORE`] and [`ACROSS_CORES`].
+/// Holds the [`ALONE`] contests.
 pub fn alone(tournament: &mut Tournament, programs: &Programs) -> Result<()> {
+    let contestants: Vec<_> = programs.managers().chain(Echo::ALL.map(Contestant::Echo)).collect();
+    hold_both(tournament, programs, ALONE, &contestants, 1)
+}
+
+/// Holds the [`BUSY`] contests.
+pub fn busy(tournament: &mut Tournament, programs: &Programs) -> Result<()> {
+    let contestants: Vec<_> = programs.managers().collect();
+    hold_both(tournament, programs, BUSY, &contestants, BUSY_CONNECTIONS)
+}
+
+fn hold_both(
+    tournament: &mut Tournament,
+    programs: &Programs,
+    [one_core, across_cores]: [&str; 2],
+    contestants: &[Contestant],
+    connections: usize,
+) -> Result<()> {
     let [client_cpu, server_cpu] = tournament.cpus;
     let probe = Probe::start(tournament.cpus)?;
-    for (contest, probe) in [(ONE_CORE, None), (ACROSS_CORES, Some(&probe))] {
+    for (contest, cpu, probe) in
+        [(one_core, server_cpu, None), (across_cores, client_cpu, Some(&probe))]
+    {
         host::pin_to(server_cpu)?;
         let mut entrants = Vec::new();
-        for contestant in programs.managers().chain(Echo::ALL.map(Contestant::Echo)) {
-            let mut load = Load::new(programs, contestant, 1)?;
+        for &contestant in contestants {
+            let mut load = Load::new(programs, contestant, connections)?;
             entrants.push(Entrant::new(contestant.name(), move |turn| match probe {
                 Some(probe) => probe.around(turn, || load.take(turn)),
                 None => load.take(turn),
             }));
         }
-        host::pin_to(if probe.is_some() { client_cpu } else { server_cpu })?;
+        host::pin_to(cpu)?;
         tournament.hold(contest, entrants)?;
     }
     Ok(())
@@ -68,26 +86,11 @@ pub fn in_crowd(tournament: &mut Tournament, programs: &Programs, count: u64) ->
             .map(|(contestant, load)| Entrant::new(contestant.name(), |turn| load.take(turn)));
         tournament.hold(&contest, entrants.collect())
     };
-    hold(format!("{ONE_CORE}, before {count} idle clients"), &mut loads)?;
+    hold(format!("{}, before {count} idle clients", ALONE[0]), &mut loads)?;
     for (_, Load { session, .. }) in &mut loads {
         session.client = Client::connect(&session.server.socket)?;
     }
     hold(after_crowd(count), &mut loads)
-}
-
-/// Holds [`BUSY`], across cores.
-pub fn busy(tournament: &mut Tournament, programs: &Programs) -> Result<()> {
-    let probe = &Probe::start(tournament.cpus)?;
-    host::pin_to(tournament.cpus[1])?;
-    let mut entrants = Vec::new();
-    for contestant in programs.managers() {
-        let mut load = Load::new(programs, contestant, BUSY_CONNECTIONS)?;
-        entrants.push(Entrant::new(contestant.name(), move |turn| {
-            probe.around(turn, || load.take(turn))
-        }));
-    }
-    host::pin_to(tournament.cpus[0])?;
-    tournament.hold(BUSY, entrants)
 }
 
 /// A server, and the connections that keep it busy.

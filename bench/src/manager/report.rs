@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::echo::Echo;
-use super::registration::{ACROSS_CORES, BUSY, ONE_CORE, after_crowd};
+use super::registration::{ALONE, BUSY, after_crowd};
 use super::server::Contestant::{self, Corelane, Stock};
 use super::{Options, launch, names, reclaim};
 use crate::output::{number, table};
@@ -85,7 +85,7 @@ fn judge(options: &Options, standings: &Standings, memory: &Memory) -> Vec<Verdi
     };
 
     let mut verdicts = Vec::new();
-    for contest in [ONE_CORE, ACROSS_CORES] {
+    for contest in ALONE {
         verdicts.push(median_ratio(contest, [ours, stock], AtMost(1.0)));
         let target = format!("{contest}: p50, {ours} / the faster echo");
         verdicts.push(Verdict::placed(target, AtMost(1.1), |placement| {
@@ -99,9 +99,11 @@ fn judge(options: &Options, standings: &Standings, memory: &Memory) -> Vec<Verdi
     for (&count, factor) in options.idle_clients.iter().zip([15.0, 150.0]) {
         verdicts.push(median_ratio(&after_crowd(count), [stock, ours], AtLeast(factor)));
     }
+    for contest in BUSY {
+        verdicts.push(standings.ratio(contest, ("CPU time", Row::cpu), [ours, stock], AtMost(0.5)));
+    }
     let [many, few] = [options.names, names::FEW].map(|count| names::entrant(Corelane, count));
     verdicts.extend([
-        standings.ratio(BUSY, ("CPU time", Row::cpu), [ours, stock], AtMost(0.5)),
         in_ms(launch::CONTEST, 3.0),
         size("resident memory in MiB", &memory.resident_bytes, MIB, 6.0),
         in_ms(reclaim::CONTEST, 10.0),

@@ -22,7 +22,7 @@ use crate::turn::Turn;
 #[derive(Args)]
 pub struct Rules {
     /// How many turns each contestant gets
-    #[arg(long, default_value_t = 15, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 12, value_parser = value_parser!(u64).range(1..))]
     rounds: u64,
     /// How long a turn is measured for
     #[arg(long, default_value = "30ms", value_parser = parse_duration, value_name = "TIME")]

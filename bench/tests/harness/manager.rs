@@ -25,7 +25,8 @@ fn every_case_runs_beside_stock_and_every_target_is_judged() {
             ("registration on one core, after 20 idle clients", 2),
             ("registration on one core, before 200 idle clients", 2),
             ("registration on one core, after 200 idle clients", 2),
-            ("registration on 64 busy connections", 2),
+            ("64 busy connections on one core", 2),
+            ("64 busy connections across cores", 2),
             ("last holder killed until memory is back", 2),
             ("free and register, one by one", 4),
             ("free and register, pipelined", 4),
@@ -35,7 +36,7 @@ fn every_case_runs_beside_stock_and_every_target_is_judged() {
         let sizes = &report["memory"][figure];
         assert!(sizes["corelane"].is_f64() && sizes["stock"].is_f64(), "{sizes}");
     }
-    assert_eq!(judged(&report), [true; 12]);
+    assert_eq!(judged(&report), [true; 13]);
 }
 
 #[test]
