@@ -2,6 +2,7 @@
 //!
 //! - [`Server`] is the manager as a service, and [`run_launched`] is the manager as torch starts it.
 //! - [`Client`] is the other side, with [`Segment`]s in torch's format and [`Handle`]s to send.
+//! - [`exec`] runs an unchanged program with a manager of its own.
 //! - [`SegmentFile`] lists and removes what no manager has freed.
 //!
 //! Inside, `record` and `name` are the bytes on the wire, `protocol` decides without any I/O, and
@@ -9,6 +10,7 @@
 
 mod client;
 mod error;
+pub mod exec;
 mod files;
 mod launch;
 mod lease;

@@ -7,6 +7,7 @@
 mod clean;
 mod close;
 mod create;
+mod exec;
 mod exit;
 mod input;
 mod lifetime;
@@ -37,11 +38,13 @@ enum Command {
     Close(close::Close),
     Rm(rm::Rm),
     Manager(manager::Manager),
+    Exec(exec::Exec),
     Clean(clean::Clean),
 }
 
 /// Runs the subcommand that this process's arguments name.
 pub fn run() -> ExitCode {
+    corelane::manager::exec::run_if_keeper();
     let outcome = match Command::try_parse() {
         Ok(Command::Create(create)) => create.run(),
         Ok(Command::Send(send)) => send.run(),
@@ -51,6 +54,7 @@ pub fn run() -> ExitCode {
         Ok(Command::Close(close)) => close.run(),
         Ok(Command::Rm(rm)) => rm.run(),
         Ok(Command::Manager(manager)) => manager.run(),
+        Ok(Command::Exec(exec)) => return exec.run(),
         Ok(Command::Clean(clean)) => clean.run(),
         Err(misuse) if misuse.use_stderr() => return exit::misused(&misuse),
         Err(help) => stdio::print(&help.to_string()),
