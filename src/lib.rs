@@ -14,4 +14,5 @@ pub use corelane_manager as manager;
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/queue.md")]
 #[doc = include_str!("../docs/event-loop.md")]
+#[doc = include_str!("../docs/manager.md")]
 struct Manual;

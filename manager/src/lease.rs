@@ -41,3 +41,20 @@ fn fcntl(file: &File, command: c_int, argument: c_int) -> io::Result<c_int> {
         result => Ok(result),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    use super::*;
+
+    #[test]
+    fn an_opener_breaks_a_lease_and_its_holder_lives_on() {
+        let file = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+        let lease = Lease::take(file.as_file()).unwrap();
+        assert!(lease.is_unbroken());
+        let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file.path());
+        assert_eq!(opened.unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        assert!(!lease.is_unbroken());
+    }
+}

@@ -1,10 +1,16 @@
-//! The `corelane` command, run as a user runs it. The tests in `host` need root.
+//! The `corelane` command, run as a user runs it. Those that change users or namespaces need root.
 
+mod clean;
 mod command;
 mod framing;
 mod host;
 mod inspection;
 mod lifetime;
 mod loss;
+mod manager_client;
+mod manager_faults;
+mod manager_lifetime;
+mod manager_removal;
+mod manager_rig;
 mod process;
 mod refusals;

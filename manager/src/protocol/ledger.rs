@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
+use std::collections::hash_map::IntoKeys;
 use std::collections::{BinaryHeap, HashMap};
 use std::time::{Duration, Instant};
 
@@ -11,6 +12,9 @@ use crate::name::Name;
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 /// A segment that waits for the end is looked for this often, in case someone else removes it.
 const RECALL: Duration = Duration::from_secs(60);
+/// How many of a dead holder's names are gone through at a time. Torch waits one second for a
+/// confirmation, and a million names could take that long.
+const DEPARTURE_STEP: usize = 1024;
 /// Tables of at most this many places are never made smaller.
 const SMALL: usize = 1024;
 
@@ -52,6 +56,8 @@ pub(super) struct Ledger {
     entries: HashMap<Name, Entry>,
     /// Times, names and the tries so far. An item that is overtaken stays until it is met.
     agenda: BinaryHeap<Reverse<(u64, Name, u8)>>,
+    /// For each holder that has gone, the names that still count it.
+    departures: Vec<IntoKeys<Name, u32>>,
     /// The sum of the entries' `holders`.
     hold_count: usize,
     /// The most entries, and the most holds.
@@ -62,8 +68,8 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn new(grace: Duration, limit: usize, origin: Instant) -> Self {
-        let (entries, agenda) = Default::default();
-        Self { entries, agenda, hold_count: 0, limit, grace, origin }
+        let (entries, agenda, departures) = Default::default();
+        Self { entries, agenda, departures, hold_count: 0, limit, grace, origin }
     }
 
     /// A full ledger leaves the registration out. That can only keep a segment for longer, since
@@ -113,22 +119,34 @@ impl Ledger {
         }
     }
 
-    /// The holder is gone, and its references stay in the segments.
+    /// The holder is gone, and its references stay in the segments. Beyond one step's worth, its
+    /// names count as held until [`Self::continue_departure`] has come to them.
     pub fn depart(&mut self, holds: Holds, now: Instant) {
-        self.hold_count -= holds.0.len();
-        for name in holds.0.into_keys() {
+        self.departures.push(holds.0.into_keys());
+        self.continue_departure(now);
+    }
+
+    pub fn continue_departure(&mut self, now: Instant) {
+        let Some(mut names) = self.departures.pop() else { return };
+        for name in names.by_ref().take(DEPARTURE_STEP) {
             let entry = self.entries.get_mut(&name).expect("a held name has an entry");
             entry.holders -= 1;
+            self.hold_count -= 1;
             if entry.holders == 0 {
                 self.schedule(name, now, self.grace, 0);
             }
         }
+        self.departures.extend((names.len() > 0).then_some(names));
     }
 
+    /// When there is next something to do. For a departure, that time has passed.
     pub fn next_due(&self) -> Option<Instant> {
-        self.agenda
-            .peek()
-            .map(|&Reverse((due_ns, ..))| self.origin + Duration::from_nanos(due_ns - 1))
+        if self.departures.is_empty() { self.next_check() } else { Some(self.origin) }
+    }
+
+    pub fn next_check(&self) -> Option<Instant> {
+        let &Reverse((due_ns, ..)) = self.agenda.peek()?;
+        Some(self.origin + Duration::from_nanos(due_ns - 1))
     }
 
     /// Takes the agenda's first item, which gives a check unless it has been overtaken.

@@ -4,6 +4,10 @@
 //! process has exited or its connection has closed, whichever is known first.
 
 mod ledger;
+#[cfg(test)]
+mod model;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
@@ -148,8 +152,9 @@ impl<C: Copy + Eq + Hash> Protocol<C> {
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
+        self.ledger.continue_departure(now);
         for _ in 0..CHECKS_PER_TIMEOUT {
-            if self.ledger.next_due().is_none_or(|due| due > now) {
+            if self.ledger.next_check().is_none_or(|due| due > now) {
                 break;
             }
             self.actions.extend(self.ledger.pop().map(Action::Check));
