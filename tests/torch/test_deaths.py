@@ -91,4 +91,4 @@ def test_clean_removes_what_a_killed_manager_left(sandbox: Sandbox) -> None:
     sandbox.ends_idle()
     assert sandbox.segments()
     assert sandbox.start(CORELANE, "clean", "--older-than", "1ms").status() == 0
-    assert not sandbox.segments()
+    sandbox.ends_empty()

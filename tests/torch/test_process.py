@@ -1,10 +1,13 @@
 """A program under `corelane exec` is the process that it would be without."""
 
+import ctypes
+import errno
 import fcntl
 import os
 import select
 import signal
 import socket
+import struct
 import subprocess
 import termios
 import time
@@ -79,6 +82,29 @@ def test_a_program_that_cannot_run_is_named(sandbox: Sandbox, name: str, status:
     program = sandbox.exec(name)
     assert program.status() == status
     assert program.errors().startswith(f'corelane: cannot run "{name}": ')
+    sandbox.ends_empty()
+
+
+def refuse_io_uring() -> None:
+    """Installs a seccomp filter that answers `io_uring_setup` as Docker's does."""
+    load_number, jump_if_equal, answer = 0x20, 0x15, 0x06
+    io_uring_setup, fail_with, allow = 425, 0x0005_0000, 0x7FFF_0000
+    pr_set_seccomp, mode_filter = 22, 2
+    steps = [
+        (load_number, 0, 0, 0),
+        (jump_if_equal, 0, 1, io_uring_setup),
+        (answer, 0, 0, fail_with | errno.EPERM),
+        (answer, 0, 0, allow),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    header = struct.pack("HP", len(steps), ctypes.addressof(code))
+    assert ctypes.CDLL(None).prctl(pr_set_seccomp, mode_filter, header, 0, 0) == 0
+
+
+def test_without_io_uring_the_program_does_not_start(sandbox: Sandbox) -> None:
+    program = sandbox.exec("echo", "started", preexec_fn=refuse_io_uring)
+    assert (program.line(), program.status()) == (b"", 125)
+    assert "io_uring" in program.errors()
     sandbox.ends_empty()
 
 

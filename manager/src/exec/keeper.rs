@@ -5,7 +5,7 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -97,6 +97,10 @@ impl Keeper {
         drop(self.connection);
         // The manager exits once the rest of the job has gone too.
         let _ = self.manager.wait();
+        // A manager that was killed has left its socket, in a directory made for that.
+        if fs::remove_file(&self.socket).is_ok() {
+            let _ = self.socket.parent().map(fs::remove_dir);
+        }
         leftovers::remove(self.folder.name(), &self.folder.pids());
     }
 }
