@@ -4,9 +4,9 @@
 use std::collections::VecDeque;
 use std::fmt;
 
-use super::connection::Connection;
 use super::listener::Listener;
 use super::queues::WatchedReceiver;
+use super::stream::{Schedule, Stream};
 use super::table::{Key, Table};
 use super::timers::Timers;
 use super::uring::{Completion, Uring};
@@ -19,7 +19,8 @@ use super::{ConnectionId, ListenerId, ProcessId, ReceiverId};
 pub struct Context {
     pub(super) uring: Uring<Tag>,
     pub(super) listeners: Table<Listener>,
-    pub(super) connections: Table<Connection>,
+    pub(super) connections: Table<Stream>,
+    pub(super) schedule: Schedule,
     pub(super) processes: Table<Process>,
     pub(super) receivers: Table<WatchedReceiver>,
     /// The keys of `receivers`, in the order of their turns.
@@ -65,6 +66,7 @@ impl Context {
             uring,
             listeners: Table::default(),
             connections: Table::default(),
+            schedule: Schedule::default(),
             processes: Table::default(),
             receivers: Table::default(),
             receiver_turns: Vec::new(),

@@ -41,7 +41,7 @@ pub enum Event<'a, C = ()> {
     Connected(ConnectionId),
     /// The next bytes of a stream, cut anywhere.
     Received(ConnectionId, &'a [u8]),
-    /// A connection that has refused a send has sent its whole backlog.
+    /// A connection that has refused a send has an empty backlog again.
     Drained(ConnectionId),
     /// The peer will send no more. The connection is then [closed](super::Context::close), unless
     /// the handler calls [`keep_open`](super::Context::keep_open).

@@ -41,6 +41,7 @@ mod pollable;
 mod queues;
 mod remote;
 mod run;
+mod stream;
 mod table;
 mod timers;
 mod uring;

@@ -71,6 +71,13 @@ impl<C> Inbox<C> {
     }
 }
 
+impl<C> Drop for Inbox<C> {
+    /// The channel would keep its commands for as long as any remote lives.
+    fn drop(&mut self) {
+        self.commands.try_iter().take(self.commands.len()).for_each(drop);
+    }
+}
+
 impl<C> Remote<C> {
     /// Gives the handler a [`Command`](super::Event::Command), waiting while too many are waiting.
     /// The loop's own thread must use [`Self::try_send`].

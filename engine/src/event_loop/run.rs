@@ -54,8 +54,8 @@ impl<C> EventLoop<C> {
         self.inbox.remote.clone()
     }
 
-    /// Hands events to `handler` until it fails or the loop is [stopped](Context::stop). What has
-    /// been sent by then is offered to the kernel once more.
+    /// Hands events to `handler` until it fails or the loop is [stopped](Context::stop). By then
+    /// the kernel has been offered what was sent, unless an earlier send was still under way.
     pub fn run<E: From<Error>>(
         &mut self,
         mut handler: impl FnMut(&mut Context, Event<'_, C>) -> Result<(), E>,
@@ -72,7 +72,8 @@ impl<C> EventLoop<C> {
                 break halt;
             }
         };
-        let flushed = self.context.uring.enter(Some(Duration::ZERO));
+        self.context.start_scheduled();
+        let flushed = self.context.uring.settle();
         match halt {
             Halt::Stopped => Ok(flushed?),
             Halt::Failed(error) => Err(error),
@@ -82,12 +83,13 @@ impl<C> EventLoop<C> {
     fn turn<E: From<Error>>(&mut self, handler: &mut impl Handler<C, E>) -> Result<(), Halt<E>> {
         let cx = &mut self.context;
         cx.check_stop()?;
-        let mut is_busy = cx.deliver_messages(handler)?;
         cx.deliver_timers(handler)?;
+        let mut is_busy = cx.deliver_messages(handler)?;
         cx.deliver_notices(handler)?;
         self.deliver_commands(handler)?;
 
         let cx = &mut self.context;
+        is_busy |= cx.start_scheduled();
         is_busy |= self.has_commands || !cx.notices.is_empty() || cx.uring.has_completions();
         let entered = if is_busy || cx.busy_polls || cx.arm_bells() {
             if cx.uring.has_work() { cx.uring.enter(Some(Duration::ZERO)) } else { Ok(()) }
@@ -111,6 +113,9 @@ impl<C> EventLoop<C> {
         handler: &mut impl Handler<C, E>,
     ) -> Result<bool, Halt<E>> {
         let cx = &mut self.context;
+        if cx.uring.has_completions() {
+            cx.deliver_timers(handler)?;
+        }
         for count in 0..TURN {
             let Some(completion) = cx.uring.next_completion() else { return Ok(count > 0) };
             let (tag, buffers) = (completion.tag, cx.uring.buffers.clone());
@@ -184,7 +189,7 @@ impl Context {
                 Purpose::Once | Purpose::Every(_) => {
                     self.call(handler, Event::Timer(TimerId(key)))?
                 }
-                Purpose::Linger(id) => self.linger_expired(id),
+                Purpose::Linger(id) => self.linger(id),
                 Purpose::AcceptAgain(id) => self.accept(id),
             }
         }

@@ -49,7 +49,11 @@ impl<T> Table<T> {
         Some(self.slab.remove(key.index()).1)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.slab.is_empty()
+    pub fn len(&self) -> usize {
+        self.slab.len()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = Key> {
+        self.slab.iter().map(|(_, entry)| entry.0)
     }
 }

@@ -28,6 +28,8 @@ pub(super) struct Timers {
     next: Option<Instant>,
     /// How many timers have been set.
     count: u64,
+    /// When a timer last fired. None is set before it, or it could stay first for ever.
+    floor: Option<Instant>,
 }
 
 impl Timers {
@@ -41,6 +43,7 @@ impl Timers {
     }
 
     fn set(&mut self, due: Instant, purpose: Purpose) -> Key {
+        let due = self.floor.map_or(due, |floor| floor.max(due));
         self.count += 1;
         let key = self.table.insert((due, self.count, purpose));
         self.order.insert((due, self.count, key));
@@ -66,6 +69,7 @@ impl Timers {
             self.order.first().filter(|first| first.0 <= now && first.1 <= mark)?;
         let entry = self.table.get_mut(key).expect("the order holds only timers of the table");
         let purpose = entry.2;
+        self.floor = Some(now);
         if let Purpose::Every(period) = purpose {
             // Ticks that were missed are left out, and the rest keep their phase.
             let late = Duration::from_nanos_u128((now - due).as_nanos() % period.as_nanos());
@@ -82,7 +86,7 @@ impl Timers {
 
 impl Context {
     /// Gives one [`Timer`](super::Event::Timer) event at `due`, and never before. Timers fire in the
-    /// order of their times, and of their setting where those are equal.
+    /// order of their times, and of their setting where those are equal or past.
     pub fn timer_at(&mut self, due: Instant) -> TimerId {
         TimerId(self.timers.set(due, Purpose::Once))
     }

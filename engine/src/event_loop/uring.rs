@@ -6,9 +6,9 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use io_uring::types::{CancelBuilder, Fd, SubmitArgs, Timespec};
+use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, Probe, cqueue, opcode, squeue};
 use rustix::io::Errno;
 use rustix::net::SocketAddrAny;
@@ -65,6 +65,8 @@ pub(super) struct Uring<T: Copy> {
     operations: Table<Operation<T>>,
     /// Futex waits, which touch no memory of ours once submitted.
     alarms: Table<T>,
+    /// Completions that `settle` took from the kernel, which come first.
+    settled: VecDeque<Completion<T>>,
     pub buffers: Rc<Buffers>,
     origin: Origin,
 }
@@ -99,6 +101,7 @@ impl<T: Copy> Uring<T> {
             overflow: VecDeque::new(),
             operations: Table::default(),
             alarms: Table::default(),
+            settled: VecDeque::new(),
             buffers: Rc::new(buffers),
             origin: Origin::here(),
         })
@@ -167,7 +170,7 @@ impl<T: Copy> Uring<T> {
 
     #[inline]
     pub fn has_completions(&mut self) -> bool {
-        !self.ring.completion().is_empty()
+        !self.settled.is_empty() || !self.ring.completion().is_empty()
     }
 
     /// Submits what is queued and waits up to `limit`, or without one, for a completion.
@@ -201,7 +204,27 @@ impl<T: Copy> Uring<T> {
         }
     }
 
+    /// Submits what is queued and takes what completes at once, so that the descriptors of cancelled
+    /// operations are closed although nobody handles completions for a while.
+    pub fn settle(&mut self) -> Result<(), Error> {
+        // One call may complete only a few, and a flood of clients must not keep us here.
+        for _ in 0..=self.operations.len() {
+            self.enter(Some(Duration::ZERO))?;
+            while let Some(completion) = self.reap() {
+                self.settled.push_back(completion);
+            }
+            if !self.has_work() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     pub fn next_completion(&mut self) -> Option<Completion<T>> {
+        self.settled.pop_front().or_else(|| self.reap())
+    }
+
+    fn reap(&mut self) -> Option<Completion<T>> {
         let entry = self.ring.completion().find(|entry| entry.user_data() != IGNORED)?;
         let key = Key(entry.user_data());
         let result =
@@ -230,10 +253,14 @@ impl<T: Copy> Uring<T> {
 
     /// Cancels everything, and waits until the kernel has let go of it.
     fn drain(&mut self) -> Result<(), Error> {
-        while !self.operations.is_empty() {
-            self.push(opcode::AsyncCancel2::new(CancelBuilder::any()).build().user_data(IGNORED));
-            self.enter(Some(Duration::from_millis(10)))?;
-            while self.next_completion().is_some() {}
+        while self.operations.len() > 0 {
+            // One by one: a cancel of everything searches all that are left for each.
+            self.operations.keys().collect::<Vec<_>>().into_iter().for_each(|key| self.cancel(key));
+            let started = Instant::now();
+            while self.operations.len() > 0 && started.elapsed() < Duration::from_secs(1) {
+                self.enter(Some(Duration::from_millis(10)))?;
+                while self.reap().is_some() {}
+            }
         }
         Ok(())
     }

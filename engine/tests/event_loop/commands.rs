@@ -79,6 +79,15 @@ fn a_command_that_cannot_be_sent_comes_back() {
 }
 
 #[test]
+fn waiting_commands_go_with_the_loop() {
+    let event_loop = EventLoop::new().unwrap();
+    let (remote, (reply, answer)) = (event_loop.remote(), std::sync::mpsc::channel::<()>());
+    remote.send(reply).unwrap();
+    drop(event_loop);
+    assert_eq!(answer.try_recv(), Err(std::sync::mpsc::TryRecvError::Disconnected));
+}
+
+#[test]
 fn a_handlers_error_ends_the_run_and_the_next_run_goes_on() {
     let mut event_loop = EventLoop::new().unwrap();
     (0..3).for_each(|number| event_loop.remote().send(number).unwrap());

@@ -169,3 +169,53 @@ fn an_old_id_does_not_reach_the_connection_that_has_its_place() {
     assert!(event_loop.socket(new).is_some() && event_loop.socket(old).is_none());
     assert_eq!(old_peer.read(&mut [0]).unwrap(), 0);
 }
+
+#[test]
+fn sends_and_closes_from_just_before_a_stop_have_happened_when_run_returns() {
+    let mut event_loop = new_loop();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let listener = event_loop.listen(listener);
+    let [(kept, mut kept_peer), (aborted, mut aborted_peer)] =
+        [(); 2].map(|()| pair(&mut event_loop));
+    event_loop.timer_after(5 * MS);
+    run_until(&mut event_loop, |cx, _| {
+        cx.abort(aborted);
+        cx.close_listener(listener);
+        cx.send(kept, b"head").and_then(|()| cx.send(kept, b"body")).is_ok()
+    });
+    kept_peer.read_exact(&mut [0; 8]).unwrap();
+    assert_eq!(aborted_peer.read(&mut [0]).unwrap(), 0);
+    crate::rig::wait_for("the port to be free", || TcpListener::bind(address).ok());
+}
+
+#[test]
+fn what_the_peer_had_sent_still_arrives_after_a_send_has_failed() {
+    let mut event_loop: EventLoop = Builder::new().receive_buffers(2, 100).build().unwrap();
+    let (id, mut peer) = pair(&mut event_loop);
+    peer.write_all(&pattern(50_000)).unwrap();
+    peer.shutdown(Shutdown::Both).unwrap();
+    event_loop.send(id, b"too late").unwrap();
+    let mut all = Vec::new();
+    run_until(&mut event_loop, |_, event| {
+        if let Event::Received(_, bytes) = event {
+            all.extend_from_slice(bytes);
+        }
+        matches!(event, Event::Closed(_, Some(error)) if error.kind() == ErrorKind::BrokenPipe)
+    });
+    assert!(all == pattern(50_000));
+}
+
+#[test]
+fn connections_take_turns_at_scarce_buffers() {
+    let mut event_loop: EventLoop = Builder::new().receive_buffers(4, 16).build().unwrap();
+    let mut peers = [(); 8].map(|()| pair(&mut event_loop));
+    peers.iter_mut().for_each(|(_, peer)| peer.write_all(&[0; 16_000]).unwrap());
+    let mut served = Vec::new();
+    run_until(&mut event_loop, |_, event| {
+        let Event::Received(id, _) = event else { panic!("{event:?}") };
+        served.push(id);
+        served.len() == 200
+    });
+    assert!(peers.iter().all(|(id, _)| served.contains(id)));
+}

@@ -91,8 +91,21 @@ fn timers_that_are_always_due_do_not_starve_a_socket() {
     event_loop.timer_every(Duration::ZERO);
     run_until(&mut event_loop, |cx, event| {
         if matches!(event, Event::Timer(timer) if timer == again) {
-            again = cx.timer_at(Instant::now());
+            again = cx.timer_at(past);
         }
         matches!(event, Event::Received(..))
+    });
+}
+
+#[test]
+fn a_timer_that_is_always_set_in_the_past_does_not_starve_the_others() {
+    let mut event_loop = new_loop();
+    let past = Instant::now();
+    event_loop.timer_at(past);
+    let later = event_loop.timer_after(5 * MS);
+    run_until(&mut event_loop, |cx, event| {
+        assert!(past.elapsed() < crate::AMPLE);
+        cx.timer_at(past);
+        matches!(event, Event::Timer(timer) if timer == later)
     });
 }

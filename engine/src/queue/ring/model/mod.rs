@@ -63,8 +63,11 @@ fn two_messages_wake_two_sleepers() {
     check(2, || {
         let world = World::new(2);
         let mut sender = world.sender(0);
-        let receivers =
-            [world.receiver(0), world.receiver(1)].map(|r| spawn(move || Some(r.recv())));
+        let receivers = [world.receiver(0), world.receiver(1)];
+        // Their first steps, which other models cover, would multiply the orders to try.
+        sender.send(0);
+        assert_eq!(receivers.each_ref().map(|receiver| receiver.drain().len()), [1, 0]);
+        let receivers = receivers.map(|receiver| spawn(move || Some(receiver.recv())));
         sender.send(1);
         sender.send(2);
         assert_eq!(sorted(receivers.map(|r| r.join().unwrap())), [1, 2]);
