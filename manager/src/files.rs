@@ -99,6 +99,15 @@ impl SegmentFile {
     }
 }
 
+/// The names of torch's form in `/dev/shm`, unless it has more than `limit` files or will not say.
+pub(crate) fn names_up_to(limit: usize) -> Option<foldhash::HashSet<Name>> {
+    let mut names = foldhash::HashSet::default();
+    for (index, entry) in fs::read_dir(SHM_DIR).ok()?.enumerate() {
+        names.extend(Name::of_file(entry.ok().filter(|_| index < limit)?.file_name().as_bytes()));
+    }
+    Some(names)
+}
+
 pub(crate) enum Outcome {
     /// There is no regular file of this user with that name.
     Absent,

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rustix::io::Errno;
-use rustix::net::{self, Shutdown};
+use rustix::net::{self, SendFlags, Shutdown};
 
 use super::context::{Notice, Tag};
 use super::table::Key;
@@ -95,6 +95,23 @@ impl Stream {
         }
     }
 
+    /// Writes a short backlog, and says whether all of it went. Through the ring that would take a
+    /// call as well, and another turn for its completion. Errors are left for the ring to meet.
+    fn send_directly(&mut self) -> bool {
+        if self.waiting.is_empty() || self.waiting.capacity() > KEPT_BYTES {
+            return false;
+        }
+        let sent = net::send(&self.fd, &self.waiting, SendFlags::DONTWAIT | SendFlags::NOSIGNAL)
+            .unwrap_or(0);
+        self.waiting.drain(..sent);
+        self.backlog -= sent;
+        self.waiting.is_empty()
+    }
+
+    fn take_drained(&mut self) -> bool {
+        self.backlog == 0 && std::mem::take(&mut self.has_refused) && self.closing.is_none()
+    }
+
     #[allow(unsafe_code)]
     fn left_to_send(&self) -> (usize, i32) {
         let mut in_kernel = 0;
@@ -146,7 +163,9 @@ impl Context {
         if stream.input == Input::Connecting {
             return;
         }
-        if stream.sending.is_none() && !stream.waiting.is_empty() {
+        if stream.sending.is_none() && stream.send_directly() {
+            self.notices.extend(stream.take_drained().then_some(Notice::Drained(id)));
+        } else if stream.sending.is_none() && !stream.waiting.is_empty() {
             let request = Request::Send(std::mem::take(&mut stream.waiting), 0);
             stream.sending = Some(self.uring.start(Tag::Send(id), &stream.fd, request));
         }
@@ -297,10 +316,7 @@ impl Context {
                 (stream.backlog, stream.waiting) = (0, Vec::new());
             }
         }
-        if stream.backlog == 0
-            && std::mem::take(&mut stream.has_refused)
-            && stream.closing.is_none()
-        {
+        if stream.take_drained() {
             self.notices.push_back(Notice::Drained(id));
         }
         if stream.backlog > 0 || stream.closing.is_some() || stream.failure.is_some() {

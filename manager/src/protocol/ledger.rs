@@ -1,10 +1,12 @@
 //! Which names are held, how many references the dead have left in them, and when to look at each.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::hash_map::IntoKeys;
-use std::collections::{BinaryHeap, HashMap};
 use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
 
 use crate::name::Name;
 
@@ -15,6 +17,10 @@ const RECALL: Duration = Duration::from_secs(60);
 /// How many of a dead holder's names are gone through at a time. Torch waits one second for a
 /// confirmation, and a million names could take that long.
 const DEPARTURE_STEP: usize = 1024;
+/// Freed names are looked for together, after this long or once there are this many. One listing
+/// then does for all, and no client waits for a look-up.
+pub(super) const FREED_DELAY: Duration = Duration::from_millis(50);
+const FREED_BATCH: usize = 256;
 /// Tables of at most this many places are never made smaller.
 const SMALL: usize = 1024;
 
@@ -58,6 +64,9 @@ pub(super) struct Ledger {
     agenda: BinaryHeap<Reverse<(u64, Name, u8)>>,
     /// For each holder that has gone, the names that still count it.
     departures: Vec<IntoKeys<Name, u32>>,
+    /// Names whose segments are probably gone, and when to find out.
+    freed: Vec<Name>,
+    freed_due: Option<Instant>,
     /// The sum of the entries' `holders`.
     hold_count: usize,
     /// The most entries, and the most holds.
@@ -68,8 +77,8 @@ pub(super) struct Ledger {
 
 impl Ledger {
     pub fn new(grace: Duration, limit: usize, origin: Instant) -> Self {
-        let (entries, agenda, departures) = Default::default();
-        Self { entries, agenda, departures, hold_count: 0, limit, grace, origin }
+        let (entries, agenda, departures, freed, freed_due) = Default::default();
+        Self { entries, agenda, departures, freed, freed_due, hold_count: 0, limit, grace, origin }
     }
 
     /// A full ledger leaves the registration out. That can only keep a segment for longer, since
@@ -94,9 +103,8 @@ impl Ledger {
         self.hold_count += usize::from(is_new_holder);
     }
 
-    /// Gives a check if the name can be forgotten as soon as its segment is gone.
-    pub fn free(&mut self, holds: Option<&mut Holds>, name: Name, now: Instant) -> Option<Check> {
-        let entry = self.entries.get_mut(&name)?;
+    pub fn free(&mut self, holds: Option<&mut Holds>, name: Name, now: Instant) {
+        let Some(entry) = self.entries.get_mut(&name) else { return };
         entry.balance = entry.balance.saturating_sub(1);
         if let Some(holds) = holds
             && let Occupied(mut hold) = holds.0.entry(name)
@@ -109,14 +117,24 @@ impl Ledger {
                 self.hold_count -= 1;
             }
         }
-        if entry.holders > 0 {
-            None
-        } else if entry.balance > 0 {
+        if entry.holders == 0 && entry.balance > 0 {
             self.schedule(name, now, self.grace, 0);
-            None
-        } else {
-            Some(Check { name, dead_references: 0, tries: 0 })
+        } else if entry.holders == 0 {
+            entry.due_ns = 0;
+            self.freed.push(name);
+            let due = if self.freed.len() < FREED_BATCH { now + FREED_DELAY } else { now };
+            self.freed_due = Some(self.freed_due.map_or(due, |earlier| earlier.min(due)));
         }
+    }
+
+    /// If it is time, the checks of the names that can be forgotten once their segments are gone.
+    pub fn take_freed(&mut self, now: Instant) -> Option<Vec<Check>> {
+        self.freed_due.take_if(|due| *due <= now)?;
+        let is_still_free = |name: &Name| {
+            self.entries.get(name).is_some_and(|entry| entry.holders == 0 && entry.due_ns == 0)
+        };
+        let names = self.freed.drain(..).filter(is_still_free);
+        Some(names.map(|name| Check { name, dead_references: 0, tries: 0 }).collect())
     }
 
     /// The holder is gone, and its references stay in the segments. Beyond one step's worth, its
@@ -141,7 +159,8 @@ impl Ledger {
 
     /// When there is next something to do. For a departure, that time has passed.
     pub fn next_due(&self) -> Option<Instant> {
-        if self.departures.is_empty() { self.next_check() } else { Some(self.origin) }
+        let departure = (!self.departures.is_empty()).then_some(self.origin);
+        [departure, self.next_check(), self.freed_due].into_iter().flatten().min()
     }
 
     pub fn next_check(&self) -> Option<Instant> {

@@ -9,10 +9,11 @@ mod model;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::hash::Hash;
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 pub(crate) use ledger::{Check, Verdict};
 use ledger::{Holds, Ledger};
 
@@ -41,7 +42,7 @@ impl Settings {
 }
 
 /// What the driver is to do. `C` names a connection.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Action<C> {
     /// Send this many confirmations.
     Confirm(C, u64),
@@ -50,6 +51,8 @@ pub(crate) enum Action<C> {
     Unwatch(C, i32),
     /// Look at a segment, and report the verdict before any other event.
     Check(Check),
+    /// The same for segments that have been freed, and as a rule are gone.
+    CheckFreed(Vec<Check>),
     Exit(Exit),
 }
 
@@ -82,7 +85,7 @@ impl<C: Copy + Eq + Hash> Protocol<C> {
         Self {
             settings,
             ledger: Ledger::new(settings.grace, settings.name_limit, now),
-            connections: HashMap::new(),
+            connections: HashMap::default(),
             holder_count: 0,
             is_stopping: false,
             exit_at: settings.linger.map(|linger| now + linger),
@@ -102,8 +105,7 @@ impl<C: Copy + Eq + Hash> Protocol<C> {
             registrations += u64::from(record.kind == Kind::Register);
             let (Some(name), mut pid) = (record.name, record.pid.max(NOBODY)) else { continue };
             if record.kind == Kind::Free {
-                let check = self.ledger.free(holders.get_mut(&pid), name, now);
-                self.actions.extend(check.map(Action::Check));
+                self.ledger.free(holders.get_mut(&pid), name, now);
                 continue;
             }
             if self.holder_count >= self.settings.holder_limit && !holders.contains_key(&pid) {
@@ -152,6 +154,7 @@ impl<C: Copy + Eq + Hash> Protocol<C> {
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
+        self.actions.extend(self.ledger.take_freed(now).map(Action::CheckFreed));
         self.ledger.continue_departure(now);
         for _ in 0..CHECKS_PER_TIMEOUT {
             if self.ledger.next_check().is_none_or(|due| due > now) {

@@ -10,7 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::tests::{name, seeded};
-use super::{Action, Protocol, Settings, Verdict};
+use super::{Action, Check, Protocol, Settings, Verdict};
 use crate::name::Name;
 use crate::record::{Kind, Record};
 
@@ -152,25 +152,27 @@ impl World {
         self.handles.contains(name) || self.processes.iter().any(|(_, held)| held.contains(name))
     }
 
+    fn check(&mut self, check: Check) {
+        let verdict = match self.files.get(&check.name) {
+            Some(file) if file.count > check.dead_references => Verdict::Kept,
+            Some(file) => {
+                assert!(!self.is_wanted(&check.name), "{} is still wanted", check.name);
+                assert!(self.now >= file.last_death.unwrap() + GRACE, "it is too early");
+                self.files.remove(&check.name);
+                Verdict::Gone
+            }
+            None => Verdict::Gone,
+        };
+        self.protocol.handle_verdict(check, verdict, self.now);
+    }
+
     fn act(&mut self) {
         while let Some(action) = self.protocol.poll_action() {
             match action {
                 Action::Confirm(_, count) => self.unconfirmed -= count,
-                Action::Check(check) => {
-                    let verdict = match self.files.get(&check.name) {
-                        Some(file) if file.count > check.dead_references => Verdict::Kept,
-                        Some(file) => {
-                            assert!(!self.is_wanted(&check.name), "{} is still wanted", check.name);
-                            assert!(
-                                self.now >= file.last_death.unwrap() + GRACE,
-                                "it is too early"
-                            );
-                            self.files.remove(&check.name);
-                            Verdict::Gone
-                        }
-                        None => Verdict::Gone,
-                    };
-                    self.protocol.handle_verdict(check, verdict, self.now);
+                Action::Check(check) => self.check(check),
+                Action::CheckFreed(checks) => {
+                    checks.into_iter().for_each(|check| self.check(check))
                 }
                 Action::Watch(..) | Action::Unwatch(..) => {}
                 Action::Exit(_) => panic!("a service does not exit by itself"),

@@ -7,6 +7,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::ledger::FREED_DELAY;
 use super::{Action, Check, Exit, Protocol, Settings, Verdict};
 use crate::name::Name;
 use crate::record::Kind::{self, Free, Register};
@@ -75,6 +76,7 @@ impl Stage {
 fn only_check(actions: Vec<Action<u8>>) -> Check {
     match actions[..] {
         [Action::Check(check)] => check,
+        [Action::CheckFreed(ref checks)] if checks.len() == 1 => checks[0],
         _ => panic!("{actions:?} is not one check"),
     }
 }
@@ -107,7 +109,8 @@ fn a_freed_name_is_forgotten_unless_it_has_been_registered_again() {
     let mut stage = Stage::new();
     for is_registered_again in [false, true] {
         stage.send(7, Register, 0);
-        let check = only_check(stage.send(7, Free, 0));
+        assert_eq!(stage.send(7, Free, 0), []);
+        let check = only_check(stage.wait(FREED_DELAY));
         if is_registered_again {
             stage.send(7, Register, 0);
         }
@@ -134,7 +137,7 @@ fn past_its_limits_it_still_confirms_and_keeps_no_more() {
     let mut stage =
         Stage::with(Settings { name_limit: 4, holder_limit: 2, ..Settings::new(GRACE, None) });
     let actions: Vec<_> = (1..=100).flat_map(|pid| stage.send(pid, Register, pid as u64)).collect();
-    assert_eq!(actions.iter().filter(|&&action| action == Action::Confirm(0, 1)).count(), 100);
+    assert_eq!(actions.iter().filter(|&action| *action == Action::Confirm(0, 1)).count(), 100);
     assert_eq!(actions.len(), 102, "only two are watched");
     assert_eq!((stage.protocol.names().count(), stage.protocol.holder_count), (4, 3));
     stage.protocol.handle_closed(0, stage.now);

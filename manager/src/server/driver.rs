@@ -7,15 +7,17 @@ use corelane_engine::event_loop::{ConnectionId, Context, Event, SendError, Timer
 
 use super::exits::Exits;
 use super::removal::Remover;
-use crate::Error;
 use crate::name::Name;
-use crate::protocol::{Action, Exit, Protocol, Settings};
+use crate::protocol::{Action, Exit, Protocol, Settings, Verdict};
 use crate::record::CONFIRMATION;
+use crate::{Error, files};
 
 /// The most confirmations in one send, and in a connection's backlog.
 const BATCH: usize = 512;
 pub(super) const BACKLOG_BYTES: usize = BATCH * CONFIRMATION.len();
 static CONFIRMATIONS: [[u8; 2]; BATCH] = [CONFIRMATION; BATCH];
+/// Listing this many files costs about as much as looking up one.
+const LISTED_FOR_EACH: usize = 8;
 
 pub(super) struct Driver {
     protocol: Protocol<ConnectionId>,
@@ -89,6 +91,15 @@ impl Driver {
             Action::Unwatch(id, pid) => self.exits.unwatch(cx, (id, pid)),
             Action::Check(check) => {
                 self.protocol.handle_verdict(check, self.remover.check(check), now)
+            }
+            Action::CheckFreed(checks) => {
+                let present = files::names_up_to(LISTED_FOR_EACH * checks.len());
+                for check in checks {
+                    let is_gone =
+                        present.as_ref().is_some_and(|names| !names.contains(&check.name));
+                    let verdict = if is_gone { Verdict::Gone } else { self.remover.check(check) };
+                    self.protocol.handle_verdict(check, verdict, now);
+                }
             }
             Action::Exit(exit) => {
                 self.exit = Some(exit);
