@@ -67,9 +67,17 @@ impl SegmentFile {
         self.size
     }
 
-    /// The time since the file's last modification, which as a rule is its creation.
+    /// The time since the file's last modification, which as a rule is its creation. corelane's
+    /// manager also counts the departure of a last holder that leaves a pickled handle.
     pub fn age(&self) -> Duration {
         self.modified.elapsed().unwrap_or_default()
+    }
+
+    /// Whether it has a count and a process has its creator's pid. A job that still runs may then
+    /// have just sent it, however old it is.
+    pub fn may_be_in_transit(&self) -> bool {
+        is_alive(self.name.pid)
+            && open(&self.path()).and_then(|file| references(&file)).is_ok_and(|count| count > 0)
     }
 
     /// Whether it still exists, and no process has it open or mapped.
@@ -131,11 +139,7 @@ pub(crate) fn remove_if(
         if own_file(&path)?.is_none() {
             return Ok(Outcome::Absent);
         }
-        // Not blocking, since someone else may have a lease on it.
-        let file = File::options()
-            .read(true)
-            .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-            .open(&path)?;
+        let file = open(&path)?;
         if !is_own(&file.metadata()?) {
             return Ok(Outcome::Absent);
         }
@@ -159,6 +163,15 @@ pub(crate) fn remove_if(
         io::ErrorKind::WouldBlock => Ok(Outcome::Held),
         _ => Err(error),
     })
+}
+
+/// Not blocking, since someone else may have a lease on it.
+fn open(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)
+}
+
+pub(crate) fn is_alive(pid: u32) -> bool {
+    Path::new(&format!("/proc/{pid}/exe")).exists()
 }
 
 /// A segment's count. One that has no size yet counts as 0.

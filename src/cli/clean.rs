@@ -28,6 +28,9 @@ impl Clean {
             if file.age() < self.older_than {
                 young += 1;
                 continue;
+            } else if !self.older_than.is_zero() && file.may_be_in_transit() {
+                held += 1;
+                continue;
             }
             match if self.dry_run { file.is_unheld() } else { file.remove_if_unheld() } {
                 Ok(true) => {

@@ -37,6 +37,13 @@ fn a_dry_run_lists_the_same_and_removes_nothing() {
 }
 
 #[test]
+fn an_old_segment_that_a_living_creator_may_have_just_sent_stays() {
+    let script = r#"printf '\1' >torch_$$_1_0; printf '\1' >torch_99999999_1_0; old torch_*
+        for age in 1h 0; do "$0" clean --older-than $age >/dev/null; ls | wc -l; done"#;
+    assert_eq!(in_private_shm(script), ["1", "0"]);
+}
+
+#[test]
 fn the_age_can_be_raised_or_dropped() {
     let script = r#"old torch_1_1_0; touch torch_1_2_0
         for age in 3h 0; do "$0" clean --older-than $age >/dev/null; echo *; done"#;

@@ -83,7 +83,6 @@ fn a_launch_only_points_to_a_manager_that_the_environment_names() {
     };
     let mut pointer = Manager::start(launch);
     assert_eq!(pointer.socket, service.socket);
-    pointer.ends_cleanly();
 
     let stale = service.folder.path().join("stale");
     drop(UnixListener::bind(&stale).unwrap());
@@ -94,6 +93,28 @@ fn a_launch_only_points_to_a_manager_that_the_environment_names() {
         command
     });
     assert!(own.socket.starts_with(own.folder.path()));
+
+    assert!(
+        pointer.process.child.try_wait().unwrap().is_none(),
+        "its parent's `wait` would get it"
+    );
+    service.signal(Signal::TERM);
+    pointer.ends_cleanly();
+}
+
+#[test]
+fn a_service_outlives_its_terminal() {
+    let manager = Manager::service();
+    let wire = manager.connect();
+    for _ in 0..2 {
+        manager.signal(Signal::HUP);
+        wait_until("the signal is taken", || {
+            manager.status("ShdPnd:").bytes().all(|digit| digit == b'0')
+        });
+        wire.ping();
+    }
+    drop(wire);
+    manager.settle();
 }
 
 /// Sends `SIGTERM` and waits until the manager has it.

@@ -53,6 +53,18 @@ fn a_pickled_handle_keeps_a_segment_until_its_receiver_has_freed_it() {
 }
 
 #[test]
+fn an_old_segment_that_is_sent_becomes_young_for_clean() {
+    let manager = Manager::service();
+    let (wire, file) = (manager.connect(), ShmFile::with_count(1));
+    let path = format!("/dev/shm{}", file.name);
+    std::fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    wire.register(std::process::id(), &file.name);
+    wire.write(&record(std::process::id(), FREE, &file.name));
+    let is_young = || std::fs::metadata(&path).unwrap().modified().unwrap() > std::time::UNIX_EPOCH;
+    crate::process::wait_until("it is young", is_young);
+}
+
+#[test]
 fn a_free_that_is_still_unread_at_its_senders_death_counts() {
     let manager = Manager::service();
     let (wire, sender) = (manager.connect(), idle_process());

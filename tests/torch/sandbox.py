@@ -98,7 +98,16 @@ class Sandbox:
         return found
 
     def managers(self) -> list[int]:
-        return [pid for pid, name in self.processes().items() if name == "torch_shm_manager"]
+        """Without the launches that only point to a manager."""
+
+        def serves(pid: int) -> bool:
+            try:
+                return Path(f"/proc/{pid}/comm").read_text() != "manager-pointer\n"
+            except OSError:
+                return False
+
+        launched = [pid for pid, name in self.processes().items() if name == "torch_shm_manager"]
+        return list(filter(serves, launched))
 
     def segments(self) -> set[str]:
         return {"/" + name for name in os.listdir(SHM) if name.startswith("torch_")}

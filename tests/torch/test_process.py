@@ -153,3 +153,48 @@ def test_a_job_inside_a_job_has_its_own_manager_and_folder(sandbox: Sandbox) -> 
     assert ":" not in program.report()
     program.succeeds()
     sandbox.ends_empty()
+
+
+def test_wait_gives_the_programs_own_child_after_it_has_shared(sandbox: Sandbox) -> None:
+    script = """
+import os, time, torch
+shared = torch.zeros(1).share_memory_()
+if (child := os.fork()) == 0:
+    time.sleep(0.2)
+    shared[0] = 42
+    os._exit(0)
+print(int(os.wait()[0] == child and shared[0] == 42), flush=True)
+"""
+    program = sandbox.exec(PYTHON, "-c", script, file_system=True)
+    assert program.report() == 1
+    sandbox.ends_empty()
+
+
+def test_multiprocessing_works_after_a_change_of_user(sandbox: Sandbox) -> None:
+    script = """
+import os, random, shutil, tempfile, multiprocessing.connection
+os.chmod(tempfile.gettempdir(), 0o1777)
+os.seteuid(61001)
+with multiprocessing.connection.Listener() as listener:
+    print(os.stat(listener.address).st_uid, flush=True)
+"""
+    program = sandbox.exec(PYTHON, "-c", script)
+    assert program.report() == 61001
+    program.succeeds()
+
+
+def test_a_python_daemon_keeps_the_jobs_folder(sandbox: Sandbox) -> None:
+    script = """
+import os, sys
+if os.fork() == 0:
+    os.closerange(3, 1000)
+    print(0, flush=True)
+    sys.stdin.readline()
+    print(int(os.path.isdir(os.environ["PYTHONPATH"].split(":")[0])), flush=True)
+"""
+    program = sandbox.exec(PYTHON, "-c", script)
+    assert program.report() == 0
+    time.sleep(LONG_WHILE_S)
+    program.tell()
+    assert program.report() == 1
+    sandbox.ends_empty()

@@ -67,6 +67,7 @@ impl Mapping {
     pub fn read_at(&self, offset: usize, buffer: &mut [u8]) {
         let source = self.range(offset, buffer.len());
         // SAFETY: the range is mapped, any bytes are valid, and safe code has no slice inside it.
+        // A write through another mapping, here or in another process, can only tear the copy.
         unsafe { ptr::copy_nonoverlapping(source, buffer.as_mut_ptr(), buffer.len()) };
     }
 

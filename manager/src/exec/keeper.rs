@@ -7,6 +7,7 @@ use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -15,7 +16,7 @@ use std::process::{self, Child, Command, Stdio};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
-use rustix::process::{PidfdFlags, getpid, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 
 use super::detach::detach;
 use super::folder::Folder;
@@ -92,17 +93,33 @@ impl Keeper {
         report(
             &[self.folder.path(), &self.socket].map(|path| path.as_os_str().as_bytes()).join(&0),
         );
-        let program = rustix::stdio::stdin();
-        let _ = retry_on_intr(|| poll(&mut [PollFd::new(&program, PollFlags::IN)], None));
+        wait_for(rustix::stdio::stdin());
         drop(self.connection);
         // The manager exits once the rest of the job has gone too.
         let _ = self.manager.wait();
+        // Unless it was killed, or a Python process has closed its connections.
+        while let Some(process) =
+            self.folder.pids().into_iter().find_map(|pid| member(&self.folder, pid))
+        {
+            wait_for(process);
+        }
         // A manager that was killed has left its socket, in a directory made for that.
         if fs::remove_file(&self.socket).is_ok() {
             let _ = self.socket.parent().map(fs::remove_dir);
         }
         leftovers::remove(self.folder.name(), &self.folder.pids());
     }
+}
+
+/// A pidfd of that process, if it lives and its pid has not gone to one outside the job.
+fn member(folder: &Folder, pid: u32) -> Option<OwnedFd> {
+    let process = pidfd_open(Pid::from_raw(pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    String::from_utf8_lossy(&environment).contains(folder.name()).then_some(process)
+}
+
+fn wait_for(process: impl AsFd) {
+    let _ = retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], None));
 }
 
 fn launch_manager(executable: &Path) -> io::Result<(Child, PathBuf)> {

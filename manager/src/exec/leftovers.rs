@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 
-use crate::files::{own_file, references, remove_if};
+use crate::files::{is_alive, own_file, references, remove_if};
 use crate::name::{Name, SHM_DIR};
 
 /// `job` is the name of the job's folder, and `pids` are its Python processes. Nobody is left to
@@ -19,7 +19,7 @@ pub(super) fn remove(job: &str, pids: &HashSet<u32>) {
                 let _ = remove_if(name, |file| Ok(references(file)? == 0));
             }
         } else if (file_name.starts_with(&semaphore_prefix)
-            || openmp_pid(&file_name).is_some_and(|pid| pids.contains(&pid)))
+            || openmp_pid(&file_name).is_some_and(|pid| pids.contains(&pid) && !is_alive(pid)))
             && matches!(own_file(&entry.path()), Ok(Some(_)))
         {
             let _ = fs::remove_file(entry.path());

@@ -16,12 +16,13 @@ mod leftovers;
 
 use std::convert::Infallible;
 use std::ffi::{OsStr, OsString};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, io};
 
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 
 pub use keeper::run_if_keeper;
 
@@ -63,7 +64,7 @@ pub fn run(
 }
 
 /// Starts the keeper, gives `command` its environment, and makes the connection that it inherits.
-fn prepare(command: &mut Command, strategy: Strategy) -> io::Result<UnixStream> {
+fn prepare(command: &mut Command, strategy: Strategy) -> io::Result<OwnedFd> {
     let places = keeper::start()?;
     if strategy == Strategy::FileSystem {
         folder::select_file_system(&places.folder)?;
@@ -71,6 +72,8 @@ fn prepare(command: &mut Command, strategy: Strategy) -> io::Result<UnixStream> 
     command.env("PYTHONPATH", folder::python_path(&places.folder, env::var_os("PYTHONPATH")));
     command.env(SOCKET_VARIABLE, &places.socket);
     let connection = UnixStream::connect(&places.socket).map_err(during("reaching the manager"))?;
+    // Shell scripts use the numbers under 10 as they please.
+    let connection = fcntl_dupfd_cloexec(&connection, 10)?;
     fcntl_setfd(&connection, FdFlags::empty())?;
     Ok(connection)
 }

@@ -1,7 +1,7 @@
 """Joins a Python process to its `corelane exec` job, then gives way to the user's `sitecustomize`.
 
 Every Python process of the job runs this at start-up, from the job's folder, so it loads little
-and has to work on old interpreters too. `folder.rs` describes the files beside it.
+and has to work on Python 3.7. `folder.rs` describes the files beside it.
 """
 
 from __future__ import annotations
@@ -70,6 +70,20 @@ def adapt_multiprocessing(process: ModuleType) -> None:
     settings["tempdir"] = os.path.join(FOLDER, "mp")
 
 
+def adapt_temp_dir(util: ModuleType) -> None:
+    """Leaves a process that has changed its user, and so lost the folder, to make its own."""
+    get_temp_dir = util.get_temp_dir
+
+    def get_usable_temp_dir() -> Any:
+        settings = getattr(util.process.current_process(), "_config", {})
+        ours = os.path.join(FOLDER, "mp")
+        if settings.get("tempdir") == ours and not os.access(ours, os.W_OK, effective_ids=True):
+            del settings["tempdir"]
+        return get_temp_dir()
+
+    vars(util)["get_temp_dir"] = get_usable_temp_dir
+
+
 class AdaptingLoader:
     """Stands in for a module's loader until the module runs, and adapts the module afterwards."""
 
@@ -115,6 +129,7 @@ def join_job() -> None:
     os.register_at_fork(after_in_child=record_pid)
     adapters: dict[str, Callable[[ModuleType], None]] = {
         "multiprocessing.process": adapt_multiprocessing,
+        "multiprocessing.util": adapt_temp_dir,
         "torch": adapt_torch,
     }
     sys.meta_path.insert(0, AdaptingFinder(adapters))

@@ -33,6 +33,13 @@ pub(crate) struct Check {
     tries: u8,
 }
 
+impl Check {
+    /// Whether nothing has happened to the segment since an earlier check kept it.
+    pub fn is_recall(self) -> bool {
+        self.tries == u8::MAX
+    }
+}
+
 /// What came of a [`Check`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Verdict {
@@ -194,7 +201,7 @@ impl Ledger {
                 let delay = Duration::from_millis(1 << tries.min(16)).min(LONGEST_RETRY);
                 self.schedule(name, now, delay, tries.saturating_add(1));
             }
-            Verdict::Kept => self.schedule(name, now, RECALL.max(self.grace), 0),
+            Verdict::Kept => self.schedule(name, now, RECALL.max(self.grace), u8::MAX),
         }
     }
 

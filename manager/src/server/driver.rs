@@ -65,6 +65,8 @@ impl Driver {
                 self.protocol.handle_closed(id, now);
             }
             Event::Exited(process, _) => self.exits.exited(cx, process),
+            // Jobs outlive the terminal from which their manager was started.
+            Event::Signal(libc::SIGHUP) => {}
             Event::Signal(_) => self.protocol.handle_signal(),
             Event::Timer(_) => {
                 self.timer = None;

@@ -24,12 +24,13 @@ use crate::record::RECORD_LEN;
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(2);
 /// How long a launched manager goes on without a client, as torch's own does.
 const LINGER: Duration = Duration::from_secs(2);
-/// The signals that ask for the end.
-const SIGNALS: [i32; 2] = [libc::SIGTERM, libc::SIGINT];
+/// The signals that ask for the end, and one that must not bring it.
+const SIGNALS: [i32; 3] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP];
 
 /// A manager that serves torch's protocol on the calling thread.
 ///
-/// It is meant to have a process to itself: it handles `SIGTERM` and `SIGINT`, and raises the limit
+/// It is meant to have a process to itself: it handles `SIGTERM` and `SIGINT`, ignores
+/// `SIGHUP`, and raises the limit
 /// on descriptors.
 ///
 /// ```no_run

@@ -5,6 +5,8 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW, utimensat};
+
 use crate::files::{Outcome, own_file, references, remove_if};
 use crate::name::Name;
 use crate::protocol::{Check, Exit, Verdict};
@@ -27,6 +29,17 @@ pub(super) struct Remover {
 
 impl Remover {
     pub fn check(&mut self, check: Check) -> Verdict {
+        let verdict = self.decide(check);
+        if verdict == Verdict::Kept && !check.is_recall() {
+            // It has just been sent, however old it is, and `clean` goes by the age.
+            let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+            let times = Timestamps { last_access: now, last_modification: now };
+            let _ = utimensat(CWD, check.name.path(), &times, AtFlags::SYMLINK_NOFOLLOW);
+        }
+        verdict
+    }
+
+    fn decide(&mut self, check: Check) -> Verdict {
         if check.dead_references == 0 {
             let is_gone = matches!(own_file(&check.name.path()), Ok(None));
             return if is_gone { Verdict::Gone } else { Verdict::Kept };
