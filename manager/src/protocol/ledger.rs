@@ -38,6 +38,11 @@ impl Check {
     pub fn is_recall(self) -> bool {
         self.tries == u8::MAX
     }
+
+    /// Whether the last check found it in use. The user then has yet to have its grace time.
+    pub fn is_retry(self) -> bool {
+        self.tries > 0 && !self.is_recall()
+    }
 }
 
 /// What came of a [`Check`].
@@ -47,6 +52,8 @@ pub(crate) enum Verdict {
     Gone,
     /// Someone has it open or mapped, or the check failed for a passing reason.
     InUse,
+    /// For a retry: nobody has it any more.
+    LetGo,
     /// It has a pickled handle, or there is no telling. It waits for a receiver or for the end.
     Kept,
 }
@@ -199,8 +206,9 @@ impl Ledger {
             }
             Verdict::InUse => {
                 let delay = Duration::from_millis(1 << tries.min(16)).min(LONGEST_RETRY);
-                self.schedule(name, now, delay, tries.saturating_add(1));
+                self.schedule(name, now, delay, tries.min(16) + 1);
             }
+            Verdict::LetGo => self.schedule(name, now, self.grace, 0),
             Verdict::Kept => self.schedule(name, now, RECALL.max(self.grace), u8::MAX),
         }
     }

@@ -133,6 +133,20 @@ fn a_segment_in_use_is_tried_again_ever_more_rarely() {
 }
 
 #[test]
+fn an_unregistered_user_of_a_segment_gets_the_grace_time_too() {
+    let mut stage = Stage::new();
+    stage.send(7, Register, 0);
+    stage.kill(7);
+    let first = only_check(stage.wait(GRACE));
+    stage.protocol.handle_verdict(first, Verdict::InUse, stage.now);
+    let retry = only_check(stage.wait(GRACE));
+    stage.protocol.handle_verdict(retry, Verdict::LetGo, stage.now);
+    assert_eq!(stage.wait(GRACE - INSTANT), []);
+    let last = only_check(stage.wait(INSTANT));
+    assert_eq!([first, retry, last].map(Check::is_retry), [false, true, false]);
+}
+
+#[test]
 fn past_its_limits_it_still_confirms_and_keeps_no_more() {
     let mut stage =
         Stage::with(Settings { name_limit: 4, holder_limit: 2, ..Settings::new(GRACE, None) });

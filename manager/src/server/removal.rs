@@ -44,9 +44,12 @@ impl Remover {
             let is_gone = matches!(own_file(&check.name.path()), Ok(None));
             return if is_gone { Verdict::Gone } else { Verdict::Kept };
         }
-        let has_no_handle =
-            |file: &File| Ok(i64::from(references(file)?) <= check.dead_references.into());
-        match remove_if(check.name, has_no_handle) {
+        // A forked child that has just sent it and let go may have a free on its way.
+        let may_go = |file: &File| {
+            Ok(!check.is_retry() && i64::from(references(file)?) <= check.dead_references.into())
+        };
+        match remove_if(check.name, may_go) {
+            Ok(Outcome::Spared) if check.is_retry() => Verdict::LetGo,
             Ok(Outcome::Removed(file)) => {
                 self.close(file);
                 Verdict::Gone
