@@ -1,8 +1,9 @@
 //! The manager as torch starts it: a process that prints one line and then keeps to itself.
 #![allow(unsafe_code)]
 
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -22,7 +23,9 @@ pub const PROGRAM_NAME: &str = "torch_shm_manager";
 /// The environment variable that sends a launch on to a manager that is running already.
 pub const SOCKET_VARIABLE: &str = "CORELANE_MANAGER_SOCKET";
 /// Starts the line of a launch that has failed.
-pub(crate) const ERROR_PREFIX: &str = "ERROR: ";
+const ERROR_PREFIX: &str = "ERROR: ";
+/// The most that is read of a launched manager's line.
+const LINE_LIMIT: u64 = 4096;
 
 /// Whether this process was started under the name [`PROGRAM_NAME`].
 pub fn is_launched() -> bool {
@@ -101,6 +104,16 @@ fn announce(socket: &Path) -> Result<(), Error> {
     print(socket.as_os_str().as_bytes()).map_err(|e| Error::os("print the socket's path", e))?;
     let _ = dup2_stdout(&null);
     Ok(())
+}
+
+/// The launcher's side: the path that a manager has printed, or its error. `None` if it said neither.
+pub(crate) fn read_answer(output: impl Read) -> io::Result<Option<PathBuf>> {
+    let mut line = Vec::new();
+    BufReader::new(output.take(LINE_LIMIT)).read_until(b'\n', &mut line)?;
+    match line.strip_prefix(ERROR_PREFIX.as_bytes()) {
+        Some(text) => Err(io::Error::other(String::from_utf8_lossy(text).trim_end())),
+        None => Ok(line.strip_suffix(b"\n").map(|path| OsStr::from_bytes(path).into())),
+    }
 }
 
 /// In one write, since torch stops at the first read that ends in a newline.

@@ -171,7 +171,7 @@ impl Receiver {
         self.taker.is_promising()
     }
 
-    /// A ring wakes one sleeper, and a loop that got it may have other things to do first.
+    /// A ring wakes one sleeper, which may leave messages for the next or have other things to do.
     pub(crate) fn pass_wake_up_on(&self) {
         if self.taker.ring().is_shared(Role::Receiver) && self.is_promising() {
             self.taker.ring().bell(Role::Receiver).ring();
@@ -250,9 +250,9 @@ impl Operation for Taking<'_> {
 
     fn wake_next(&self, succeeded: bool) {
         let taker = &self.receiver.taker;
-        if succeeded && taker.is_promising() {
-            taker.ring().bell(Role::Receiver).ring();
-        } else if !succeeded && (taker.ring().is_closing() || taker.ring().senders_have_gone()) {
+        if succeeded {
+            self.receiver.pass_wake_up_on();
+        } else if taker.ring().is_closing() || taker.ring().senders_have_gone() {
             taker.ring().ring_both_sides();
         }
     }

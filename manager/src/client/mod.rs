@@ -3,9 +3,7 @@
 mod mapping;
 mod segment;
 
-use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
+use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -18,7 +16,7 @@ use corelane_engine::ErrorKind;
 use rustix::net::SendFlags;
 pub use segment::{Handle, Segment};
 
-use crate::launch::ERROR_PREFIX;
+use crate::launch::read_answer;
 use crate::name::Name;
 use crate::peer::Peer;
 use crate::record::{CONFIRMATION, Kind, Record};
@@ -26,8 +24,6 @@ use crate::{Error, PROGRAM_NAME};
 
 /// How long a manager may take to accept a record or to confirm it.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// The most that is read of a launched manager's line.
-const LINE_LIMIT: u64 = 4096;
 
 /// A connection to a manager, corelane's or torch's own.
 ///
@@ -74,15 +70,8 @@ impl Client {
             .spawn(move || child.wait())
             .map_err(failed)?;
 
-        let mut line = Vec::new();
-        BufReader::new(output.take(LINE_LIMIT)).read_until(b'\n', &mut line).map_err(failed)?;
-        if let Some(text) = line.strip_prefix(ERROR_PREFIX.as_bytes()) {
-            return Err(failed(io::Error::other(String::from_utf8_lossy(text).trim_end())));
-        }
-        let path = line
-            .strip_suffix(b"\n")
-            .ok_or_else(|| failed(io::Error::other("it printed no socket path")))?;
-        Self::connect(OsStr::from_bytes(path))
+        let socket = read_answer(output).map_err(failed)?;
+        Self::connect(socket.ok_or_else(|| failed(io::Error::other("it printed no socket path")))?)
     }
 
     /// Connects to a manager that is running. The error's kind is `NotFound` if there is none.

@@ -6,7 +6,7 @@
 use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -21,7 +21,7 @@ use rustix::process::{Pid, PidfdFlags, getpid, pidfd_open};
 use super::detach::detach;
 use super::folder::Folder;
 use super::{during, leftovers};
-use crate::launch::ERROR_PREFIX;
+use crate::launch::read_answer;
 use crate::{PROGRAM_NAME, SOCKET_VARIABLE};
 
 /// The keeper's `argv[0]`.
@@ -126,14 +126,8 @@ fn launch_manager(executable: &Path) -> io::Result<(Child, PathBuf)> {
     let mut command = Command::new(executable);
     command.arg0(PROGRAM_NAME).stdin(Stdio::null()).stdout(Stdio::piped());
     let mut manager = command.spawn().map_err(during("launching the manager"))?;
-    let mut line = Vec::new();
-    BufReader::new(manager.stdout.take().expect("it is piped")).read_until(b'\n', &mut line)?;
-    let line = line.strip_suffix(b"\n");
-    let line = line.ok_or_else(|| io::Error::other("the manager ended without an answer"))?;
-    match line.strip_prefix(ERROR_PREFIX.as_bytes()) {
-        Some(text) => Err(io::Error::other(String::from_utf8_lossy(text))),
-        None => Ok((manager, OsStr::from_bytes(line).into())),
-    }
+    let socket = read_answer(manager.stdout.take().expect("it is piped"))?;
+    Ok((manager, socket.ok_or_else(|| io::Error::other("the manager ended without an answer"))?))
 }
 
 /// Writes `bytes` and ends the stream. Its reader may have been killed, which only ends the job.

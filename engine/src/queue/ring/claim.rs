@@ -171,7 +171,8 @@ impl Claimer {
         has_won
     }
 
-    /// Renews the limits until a payload that ends at offset `end` fits. `false` means that the cursor is stale.
+    /// Renews the limits until a payload that ends at offset `end` fits. `false` means that the
+    /// cursor is stale.
     fn find_room(&mut self, head: Head, wide: bool, end: u64) -> Result<bool, NoClaim> {
         let (ring, seq) = (&self.seat.ring, head.seq);
         let geometry = ring.geometry();
